@@ -1,0 +1,10 @@
+- system: The draft may be wrong. Check it with one Python expression that computes the answer.
+- user: "Draft 23. A jar has 19 sweets and 4 are eaten. How many remain?"
+- assistant: 19-4
+- user: "Draft 26. 3 vans carry 8 crates each, and a car carries 2. How many crates?"
+- assistant: 3*8+2
+- user: "Draft 31. Which is greater, 6 or 31?"
+- assistant: max(6,31)
+- user: "Draft 49. A 56 m rope is cut into 7 equal parts. How long is each?"
+- assistant: 56/7
+- user: "Draft $answer. $question"

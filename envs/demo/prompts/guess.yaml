@@ -1,0 +1,8 @@
+- system: Reply with the number only.
+- user: A jar has 9 sweets and 4 are eaten. How many remain?
+- assistant: "5"
+- user: What is double 16?
+- assistant: "32"
+- user: How many wings do three birds have?
+- assistant: "6"
+- user: $question

@@ -1,0 +1,10 @@
+- system: Reply with one Python expression that computes the answer.
+- user: A jar has 19 sweets and 4 are eaten. How many remain?
+- assistant: 19-4
+- user: 3 vans carry 8 crates each, and a car carries 2. How many crates?
+- assistant: 3*8+2
+- user: Which is greater, 6 or 31?
+- assistant: max(6,31)
+- user: A 56 m rope is cut into 7 equal parts. How long is each?
+- assistant: 56/7
+- user: $question

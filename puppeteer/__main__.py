@@ -1,0 +1,5 @@
+import sys
+
+from puppeteer.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,46 @@
+"""What a model is asked, what it returns, and the key under which that call is paid for once."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, Protocol
+
+Message = dict[str, str]  # {"role": ..., "content": ...}
+
+
+@dataclass(frozen=True)
+class Request:
+    """One call. Everything here is in its key; a model's address, timeout and price are not here."""
+
+    model: str  # the model's own name, as its server knows it, or `tool:<name>`
+    messages: tuple[Message, ...]
+    sampling: dict[str, Any] = field(default_factory=dict)  # only the settings that were given
+    sample: int = 0
+
+    @cached_property
+    def key(self) -> bytes:
+        """Part of the recording format: any change to this orphans every stored call."""
+        canonical = json.dumps([self.model, self.messages, self.sampling, self.sample], sort_keys=True)
+        return hashlib.sha256(canonical.encode()).digest()[:16]
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A paid result. It holds tokens rather than money, so that prices can change later."""
+
+    text: str
+    prompt_tokens: int = 0  # includes cached_tokens
+    completion_tokens: int = 0  # includes reasoning_tokens
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+    finish: Literal["stop", "length", "error"] = "stop"  # error: a tool ran and failed, which is a result too
+    estimated: bool = False  # the server gave no token counts
+
+
+class Model(Protocol):
+    """A back end. Many calls may be awaited at once."""
+
+    async def complete(self, request: Request) -> Reply: ...
+
+    async def aclose(self) -> None: ...

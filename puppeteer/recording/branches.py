@@ -1,0 +1,64 @@
+"""Which steps a task's episodes can hold. `record` pays for these, and replay looks them up.
+
+This is the pool workflow's masks seen from the other side: a test walks the masks and finds no step missing here.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from puppeteer.pool.agents import Step
+from puppeteer.pool.spec import AgentSpec, WorkflowSpec
+
+
+class Branch(NamedTuple):
+    """A step, named by all that its reply depends on."""
+
+    agent: int
+    sample: int = 0
+    read: tuple["Branch", ...] = ()
+
+    @property
+    def level(self) -> int:
+        """The length of the chain of readers that ends here."""
+        return 1 + max(step.level for step in self.read) if self.read else 0
+
+
+def open_branches(
+    agents: Sequence[AgentSpec], workflow: WorkflowSpec, known: Mapping[Branch, Step | None]
+) -> list[Branch]:
+    """The steps that can follow from the `known` ones and are not among them. None marks a step with no reply."""
+    found = [Branch(a, n) for a, agent in enumerate(agents) if agent.reads == "task" for n in range(agent.calls)]
+    drafts = [branch for branch, step in known.items() if step and step.answer and branch.level < workflow.depth]
+    for a, agent in enumerate(agents):
+        if agent.reads == "latest":
+            found += [Branch(a, 0, (draft,)) for draft in drafts if _calls_in_chain(draft, a) < agent.calls]
+    if any(agent.reads == "steps" for agent in agents):
+        found += _walk(agents, workflow, known, ())
+    return [branch for branch in dict.fromkeys(found) if branch not in known]
+
+
+def _calls_in_chain(branch: Branch, agent: int) -> int:
+    return (branch.agent == agent) + max((_calls_in_chain(step, agent) for step in branch.read), default=0)
+
+
+def _walk(
+    agents: Sequence[AgentSpec], workflow: WorkflowSpec, known: Mapping[Branch, Step | None], past: tuple[Branch, ...]
+) -> Iterator[Branch]:
+    """Every step that can follow `past`, and so on while an agent that reads the steps could still be called."""
+    recent = past[-workflow.last_k :]
+    drafts = [branch for branch in recent if (step := known[branch]) and step.answer]
+    for a, agent in enumerate(agents):
+        made = sum(branch.agent == a for branch in past)
+        if made >= agent.calls:
+            continue
+        if agent.reads == "task":
+            branch = Branch(a, made)
+        elif agent.reads == "steps" and past:
+            branch = Branch(a, 0, recent)
+        elif agent.reads == "latest" and drafts and drafts[-1].level < workflow.depth:
+            branch = Branch(a, 0, (drafts[-1],))
+        else:
+            continue
+        yield branch
+        if known.get(branch) and len(past) < min(workflow.depth, workflow.max_steps - 1):
+            yield from _walk(agents, workflow, known, (*past, branch))

@@ -1,0 +1,110 @@
+"""An environment's recorded steps as rows, without making a call. A miss is left out, never invented."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import polars as pl
+
+from puppeteer.graders import load_grader
+from puppeteer.models.types import Reply, Request
+from puppeteer.pool.agents import Step, load_agents
+from puppeteer.pool.environment import Environment
+from puppeteer.recording.branches import Branch, open_branches
+from puppeteer.recording.outcomes import read_outcomes
+from puppeteer.recording.store import Store
+from puppeteer.router.errors import PuppeteerError
+from puppeteer.tasks.loading import load_tasks
+
+T = TypeVar("T")
+
+STEP_SCHEMA = pl.Schema(
+    {
+        "task": pl.Int32,  # a row of `tasks`
+        "agent": pl.Int32,  # in the order of env.yaml
+        "sample": pl.Int32,
+        "read": pl.List(pl.Int32),  # the rows of the steps that this one read, oldest first
+        "text": pl.String,
+        "answer": pl.String,
+        "score": pl.Float64,
+        "cost": pl.Float64,
+    }
+)
+
+
+@dataclass(frozen=True)
+class Recorded:
+    tasks: pl.DataFrame  # task_id, question, split, and covered: whether every step that can occur is recorded
+    steps: pl.DataFrame  # STEP_SCHEMA
+    calls: tuple[int, ...]  # how often each agent may be called in an episode
+    extractor: str | None
+
+
+def read_recorded(env: Environment) -> Recorded:
+    return _from_logs(env) if env.spec.outcomes else _from_store(env)
+
+
+def _from_logs(env: Environment) -> Recorded:
+    assert env.spec.outcomes
+    logs = read_outcomes(env.folder / env.spec.outcomes.path)
+    tasks = logs.unique("task_id", keep="first", maintain_order=True).select("task_id", "question", "split")
+    logs = logs.drop("question", "split").join(tasks.with_row_index("task").select("task", "task_id"), on="task_id")
+    parts, calls = [], []
+    for index, (name, agent) in enumerate(env.spec.agents.items()):
+        rows = logs.filter((pl.col("agent") == name) & (pl.col("sample") < agent.calls))
+        if rows.is_empty():
+            raise PuppeteerError(f"{env.folder / 'env.yaml'}: the imported calls have none by the agent {name}")
+        cost, price = pl.col("cost"), env.spec.models[agent.model].price
+        if rows["cost"].has_nulls():
+            if price is None:
+                raise PuppeteerError(
+                    f"{env.folder / 'env.yaml'}: the calls of {name} have tokens but no cost; give models.{agent.model} "
+                    "a price such as {input: 0.1, output: 0.4}, per million tokens"
+                )
+            cost = cost.fill_null(price.of_tokens(pl.col("prompt_tokens"), pl.col("completion_tokens")))
+        calls.append(rows["sample"].n_unique())
+        parts.append(rows.with_columns(agent=index, read=pl.lit([], STEP_SCHEMA["read"]), text="response", cost=cost))
+    steps = pl.concat(parts).select(STEP_SCHEMA.names()).cast(STEP_SCHEMA).sort("task", "agent", "sample")
+    held = steps.group_by("task").len()
+    covered = pl.int_range(pl.len()).is_in(held.filter(pl.col("len") == sum(calls))["task"].to_list())
+    return Recorded(tasks.with_columns(covered=covered), steps, tuple(calls), env.spec.outcomes.extractor)
+
+
+def _from_store(env: Environment) -> Recorded:
+    assert env.spec.tasks
+    if not env.recording_path.exists():
+        raise PuppeteerError(f"{env.folder} has no recording yet; run `puppeteer record env={env.folder}`")
+    agents = load_agents(env)
+    grader = load_grader(env.spec.tasks, env.folder, {agent.spec.model: agent.model_name for agent in agents})
+    task_rows, step_rows = [], []  # type: ignore[var-annotated]
+    with Store(env.recording_path) as store:
+        for index, task in enumerate(load_tasks(env.spec.tasks, env.folder)):
+            known: dict[Branch, Step | None] = {}
+            row_of: dict[Branch, int] = {}
+            while branches := open_branches([agent.spec for agent in agents], env.spec.workflow, known):
+                for branch in branches:
+                    read = [step for earlier in branch.read if (step := known[earlier])]
+                    step = _replay(agents[branch.agent].perform(task.question, read, branch.sample), store)
+                    score = _replay(grader.scoring(task, step.answer), store) if step else None
+                    known[branch] = None if score is None else step
+                    if step and score is not None:
+                        row_of[branch] = len(step_rows)
+                        rows = [row_of[earlier] for earlier in branch.read]
+                        step_rows.append((index, *branch[:2], rows, step.text, step.answer, score, step.cost))
+            task_rows.append((task.task_id, task.question, task.split, all(known.values())))
+    return Recorded(
+        pl.DataFrame(task_rows, ["task_id", "question", "split", "covered"], orient="row"),
+        pl.DataFrame(step_rows, STEP_SCHEMA, orient="row"),
+        tuple(agent.spec.calls for agent in agents),
+        grader.extractor,
+    )
+
+
+def _replay(calls: Generator[tuple[str, Request], Reply, T], store: Store) -> T | None:
+    try:
+        _, request = next(calls)
+        while reply := store.get(request):
+            _, request = calls.send(reply)
+    except StopIteration as done:
+        return done.value
+    return None

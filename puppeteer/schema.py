@@ -1,0 +1,28 @@
+"""The base of every settings class, and how its mistakes are reported."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from puppeteer.router.errors import PuppeteerError
+
+
+class Section(BaseModel):
+    """Frozen, and closed to unknown keys. The string under a field is its help text."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any], place: object) -> Self:
+        """Validate `values`, and name all their mistakes at once."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problems = [
+                f"{'.'.join(map(str, found['loc']))}: {found['msg'].removeprefix('Value error, ')}".removeprefix(": ")
+                for found in error.errors()
+            ]
+            raise PuppeteerError(f"{place}: " + "\n  ".join(problems)) from error
