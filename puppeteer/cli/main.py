@@ -12,10 +12,13 @@ from importlib import import_module
 from puppeteer.router.errors import PuppeteerError
 
 VERBS = {
+    "init": ("init", "write a commented environment to edit"),
     "import": ("import_", "make an environment from logs of calls"),
+    "check": ("check", "validate an environment; show what recording it will cost, and how its agents do"),
     "record": ("record", "pay for the calls that an environment's recording lacks"),
     "train": ("train", "train a router, then compare it with the baselines on the test split"),
     "eval": ("evaluate", "compare a frozen router with the baselines"),
+    "ask": ("ask", "answer a question live and show the steps"),
 }
 
 

@@ -66,6 +66,7 @@ class OutcomesSpec(Section):
 
     path: str
     extractor: str | None = None  # how the router reads an answer from a reply; none if the caller must
+    given_by: list[str] = []  # agents whose answers the caller must pass, as the extractor cannot read their replies
 
 
 class WorkflowSpec(Section):

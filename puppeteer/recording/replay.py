@@ -38,6 +38,7 @@ class Recorded:
     steps: pl.DataFrame  # STEP_SCHEMA
     calls: tuple[int, ...]  # how often each agent may be called in an episode
     extractor: str | None
+    given_by: tuple[str, ...] = ()  # agents whose answers the extractor cannot read from the reply, such as a tool's
 
 
 def read_recorded(env: Environment) -> Recorded:
@@ -67,7 +68,8 @@ def _from_logs(env: Environment) -> Recorded:
     steps = pl.concat(parts).select(STEP_SCHEMA.names()).cast(STEP_SCHEMA).sort("task", "agent", "sample")
     held = steps.group_by("task").len()
     covered = pl.int_range(pl.len()).is_in(held.filter(pl.col("len") == sum(calls))["task"].to_list())
-    return Recorded(tasks.with_columns(covered=covered), steps, tuple(calls), env.spec.outcomes.extractor)
+    given_by = tuple(name for name in env.spec.agents if name in env.spec.outcomes.given_by)
+    return Recorded(tasks.with_columns(covered=covered), steps, tuple(calls), env.spec.outcomes.extractor, given_by)
 
 
 def _from_store(env: Environment) -> Recorded:
@@ -97,6 +99,7 @@ def _from_store(env: Environment) -> Recorded:
         pl.DataFrame(step_rows, STEP_SCHEMA, orient="row"),
         tuple(agent.spec.calls for agent in agents),
         grader.extractor,
+        tuple(agent.name for agent in agents if agent.spec.tool),
     )
 
 
