@@ -10,10 +10,16 @@ import re
 import unicodedata
 from collections.abc import Callable
 from decimal import Decimal, DecimalException
+from itertools import pairwise
+
+import numpy as np
 
 from .errors import PuppeteerError
 
 SIGNIFICANT_DIGITS = 6  # non-integers that agree to this many digits are one answer
+# Unrelated texts differ in 32 ± 4 bits. Programs get less room, because a small edit changes what they do.
+_TOLERANCES: dict[str | None, int] = {"phrase": 16, "text": 16, "code": 8}
+_SIGNED_CHARACTERS = 20_000
 
 _DIGITS = r"(?:\d{1,3}(?:,\d{3}){1,20}(?!\d)|\d{1,60})"
 _NUMBER = re.compile(
@@ -151,8 +157,27 @@ def extract(kind: str, reply: str) -> str | None:
     return EXTRACTORS[kind](reply)
 
 
-def signature(answer: str | None) -> int:
-    """64 bits by which answers are compared; 0 stands for no answer."""
+def signature(answer: str | None, kind: str | None = None) -> int:
+    """64 bits by which answers are compared; 0 stands for no answer.
+
+    For a free-text kind it is a SimHash: two texts whose sets of words are at an angle θ differ in about 64·θ/π bits.
+    """
     if not answer:
         return 0
-    return int.from_bytes(hashlib.blake2b(answer.encode(errors="replace"), digest_size=8).digest()) | 1
+    if not tolerance(kind):
+        return int.from_bytes(_digest(answer, 8)) | 1
+    words = re.findall(r"\w+|[^\w\s]" if kind == "code" else r"\w+", answer[:_SIGNED_CHARACTERS].casefold())
+    # Any two long texts share their small words, and any two programs their keywords; they share few pairs.
+    pairs = [] if kind == "phrase" else [f"{first} {second}" for first, second in pairwise(words)]
+    directions = b"".join(_digest(feature, 64) for feature in {*words, *pairs} or {answer})
+    total = (np.frombuffer(directions, np.uint8).reshape(-1, 64) - 127.5).sum(axis=0)
+    return int.from_bytes(np.packbits(total > 0).tobytes()) | 1
+
+
+def tolerance(kind: str | None) -> int:
+    """The number of bits in which the signatures of two answers may differ while they still agree."""
+    return _TOLERANCES.get(kind, 0)
+
+
+def _digest(text: str, size: int) -> bytes:
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=size).digest()
