@@ -1,145 +1,106 @@
 """Reading the answer out of a reply. It needs no gold answer, so a router can do it in use.
 
-An extractor returns the answer in a canonical form, or None. Equal answers have equal forms, and extracting from a
-canonical form returns it unchanged. Every pattern has bounded repeats, so time is linear in the reply's length.
+An extractor returns the answer in a canonical form, or None. Equal answers have equal forms. Every pattern has
+bounded repeats, so time is linear in the reply's length.
 """
 
 import hashlib
-import json
 import re
 import unicodedata
 from collections.abc import Callable
-from decimal import Decimal, DecimalException
 from itertools import pairwise
 
 import numpy as np
 
+from .amounts import NUMBER, math, number, value_of
 from .errors import PuppeteerError
+from .passages import stated, visible, without_thoughts
 
-SIGNIFICANT_DIGITS = 6  # non-integers that agree to this many digits are one answer
 # Unrelated texts differ in 32 ± 4 bits. Programs get less room, because a small edit changes what they do.
 _TOLERANCES: dict[str | None, int] = {"phrase": 16, "text": 16, "code": 8}
 _SIGNED_CHARACTERS = 20_000
 
-_DIGITS = r"(?:\d{1,3}(?:,\d{3}){1,20}(?!\d)|\d{1,60})"
-_NUMBER = re.compile(
-    rf"(?P<sign>(?<![\w)])-)?[$€£¥]?(?P<value>(?:{_DIGITS}(?:\.\d{{1,60}})?|(?<!\w)\.\d{{1,60}})(?:[eE][-+]?\d{{1,2}}\b)?)"
-    r"(?:/(?P<below>\d{1,30})(?!\.?\d))?"
+_LETTER = r"(?:[\s*_$(\[{\"'`]|\\(?:text(?:bf)?|math(?:rm|bf))\{|\\\(){0,9}(?:(?i:option|choice|letter) [(*]{0,3})?"
+_CHOICE = re.compile(
+    rf"(?:(?:either|probably|likely|clearly|therefore) )?{_LETTER}"
+    r"(?:([A-Z])(?![\w'’]|(?<=I) (?!because|since|or\b|as\b)[a-z]{2})|([a-z])(?=[)*]|\.(?!\w)|\s{0,9}$| or [a-z]\b))"
 )
-_MARKER = re.compile(
-    r"\banswer\b[*_ ]{0,4}(?:(?:is|(?:appears|seems) to be|(?:would|will|must|should) be)\b:?|:)|####", re.I
+_BARE_CHOICE = re.compile(
+    rf"{_LETTER}(?:([A-Z])(?:[.):\]*]{{1,3}}\s|\)? is (?:the )?(?:correct|right)|\n)|([A-Za-z])[\s.):\]*}}$]{{0,9}}$)"
 )
-_JSON_ANSWER = re.compile(r'"(?:final_)?answer"\s{0,9}:\s{0,9}')
-_LETTER = r"[\s*_$(\[{\"']{0,9}(?:(?i:option|choice) \(?)?"
-_CHOICE = re.compile(rf"{_LETTER}(?:([A-Z])(?![\w'’]|(?<=I) [a-z]{{2}})|([a-z])(?=[.)*]|\s{{0,9}}$))")
-_OR = re.compile(r"[\s)*,]{0,4}(?:or|and/or|/)\s")
-
-
-def visible(reply: str) -> str:
-    """The reply without its reasoning. An unfinished thought holds no answer."""
-    return reply.rpartition("</think>")[2].partition("<think>")[0].replace("−", "-").strip()
-
-
-def stated(text: str) -> list[str]:
-    """The passages that the text marks as its answer, the most binding first."""
-    found = []
-    if "<answer>" in text:
-        found.append(text.rpartition("<answer>")[2].partition("</answer>")[0])
-    if fields := list(_JSON_ANSWER.finditer(text)):
-        found.append(_json_value(text[fields[-1].end() :]))
-    if "\\boxed{" in text:
-        found.append(_braced(text.rpartition("\\boxed{")[2]))
-    starts = [marker.end() for marker in _MARKER.finditer(text)][-8:]
-    found += [text[start : start + 2000].lstrip(" \n*").partition("\n")[0] for start in reversed(starts)]
-    return [passage.strip() for passage in found]
-
-
-def _json_value(text: str) -> str:
-    """The value that `text` starts with. Models often write broken JSON, and then the rest of the line is taken."""
-    try:
-        value, end = json.JSONDecoder(strict=False).raw_decode(text)
-        if re.match(r"\s{0,99}(?:[,}]|$)", text[end:]):
-            return value if isinstance(value, str) else text[:end]
-    except (ValueError, RecursionError):
-        pass
-    return text.partition("\n")[0].rstrip(" ,").removesuffix('"}').strip('"')
-
-
-def _braced(text: str) -> str:
-    depth = 1
-    for brace in re.finditer("[{}]", text):
-        depth += 1 if brace[0] == "{" else -1
-        if depth == 0:
-            return text[: brace.start()]
-    return text
-
-
-def _canonical(match: re.Match[str]) -> str | None:
-    written = match["value"].replace(",", "")
-    try:
-        value = Decimal(written) / Decimal(match["below"]) if match["below"] else Decimal(written)
-    except DecimalException:
-        return None
-    if abs(value - round(value)) < Decimal("1e-9") * min(1, value):  # a program's rounding error
-        value = Decimal(round(value))
-    if value != round(value):
-        value = Decimal(f"{value:.{max(SIGNIFICANT_DIGITS, value.adjusted() + 3)}g}")
-    digits = str(int(value)) if value == round(value) else f"{value:f}".rstrip("0")
-    return f"-{digits}" if match["sign"] and value else digits
-
-
-def number(reply: str) -> str | None:
-    """The first number of the stated answer, or else the last number. A hedge ("18 or 19") matches no number."""
-    text = re.sub(r"\\d?frac\{(-?\d{1,30})\}\{(\d{1,30})\}", r"\1/\2", visible(reply)).replace("{,}", ",")
-    for passage in stated(text):
-        if first := _NUMBER.search(passage):
-            hedge = _OR.match(passage, first.end())
-            if hedge and (second := _NUMBER.match(passage, hedge.end())) and _canonical(second) != _canonical(first):
-                return f"{_canonical(first)} or {_canonical(second)}"
-            return _canonical(first)
-    numbers = list(_NUMBER.finditer(text))
-    return _canonical(numbers[-1]) if numbers else None
+_OPTION_MARKER = re.compile(r"(?:correct|best|right) (?:option|choice)[* ]{0,3}(?:is\b:?|:)", re.I)
+_OR = re.compile(r"[\s)*,]{0,4}(?:(?:or|and/or)\s(?:(?:maybe|possibly|perhaps) )?|/)")
+_YES_NO = r"(?:(yes|true)|no(?! (?:one|idea|way to|answer)\b)|false)\b(?![-'’]\w)"
 
 
 def choice(reply: str) -> str | None:
     """An option's letter: the stated one, or the one that the reply consists of or starts with."""
     text = visible(reply)
     for passage in stated(text):
-        if first := _CHOICE.match(passage):
-            letter = (first[1] or first[2]).upper()
-            hedge = _OR.match(passage, first.end())
-            if hedge and (second := _CHOICE.match(passage, hedge.end())):
-                return f"{letter} or {(second[1] or second[2]).upper()}"
+        if letter := _letter(passage):
             return letter
-    bare = re.match(rf"{_LETTER}(?:([A-Z])[.):\]*]{{1,3}}\s|([A-Za-z])[\s.):\]*]{{0,9}}$)", text)
+    for marker in reversed(list(_OPTION_MARKER.finditer(text))[-8:]):
+        if letter := _letter(text[marker.end() : marker.end() + 200]):
+            return letter
+    bare = _BARE_CHOICE.match(text)
     return (bare[1] or bare[2]).upper() if bare else None
 
 
+def _letter(passage: str) -> str | None:
+    first = _CHOICE.match(passage)
+    if not first:
+        return None
+    letter = (first[1] or first[2]).upper()
+    hedge = _OR.match(passage, first.end())
+    if hedge and (second := _CHOICE.match(passage, hedge.end())):
+        return f"{letter} or {(second[1] or second[2]).upper()}"
+    return letter
+
+
 def yes_no(reply: str) -> str | None:
-    """`yes` or `no`: the stated one, or the one that the reply starts with."""
+    """`yes` or `no`: the stated one, or the one that the reply starts with, or the one that is its last sentence."""
     text = visible(reply)
     for passage in [*stated(text), text]:
-        if word := re.match(r"\W{0,9}(?:(yes|true)|no|false)\b", passage, re.I):
-            return "yes" if word[1] else "no"
-    return None
+        if word := re.match(rf"(?:\W|\\text\{{){{0,9}}{_YES_NO}( ?(?:or|/) ?(?:yes|no|true|false)\b)?", passage, re.I):
+            return "yes or no" if word[2] else "yes" if word[1] else "no"
+    word = re.search(rf"(?:[.,:\n]|\bso)[\s*]{{0,4}}{_YES_NO}[.!*]{{0,4}}$", text[-40:], re.I)
+    return None if not word else "yes" if word[1] else "no"
 
 
 def exact(reply: str) -> str | None:
     """The stated answer, or else the whole reply, without case, articles or the punctuation around it."""
     text = visible(reply)
-    text = unicodedata.normalize("NFKC", next(iter(stated(text)), text)).casefold()
-    words = text.strip(" \n.!*\"'`“”").split()
-    return " ".join([word for word in words if word not in ("a", "an", "the")] or words) or None
+    text = unicodedata.normalize("NFKC", next(iter(stated(text)), text)).casefold().replace("’", "'")
+    words = text.lstrip(" \n*\"'`“”").rstrip(" \n.!*\"'`“”").split()
+    # "a" is an article only before another word: "vitamin a" is not "vitamin".
+    return " ".join([word for word in words[:-1] if word not in ("a", "an", "the")] + words[-1:]) or None
 
 
 def literal(reply: str) -> str | None:
     """The stated answer, or else a reply of one line, without spaces or quotes. Case matters; amounts go by value."""
     text = visible(reply)
     value = next(iter(stated(text)), "" if "\n" in text else text)
-    amount = _NUMBER.match(value)
+    amount = NUMBER.match(value)
     if amount and not re.match(r"-?0\d", value) and re.fullmatch(r"%?(?: [a-z]{2,20}){0,5}", value[amount.end() :]):
-        return _canonical(amount)
+        return value_of(amount)
     return re.sub(r"[\s\"']", "", value) or None
+
+
+def free_text(reply: str) -> str | None:
+    """The whole reply, or the part in <answer> tags."""
+    text = without_thoughts(reply)
+    if "<answer>" in text:
+        text = text.rpartition("<answer>")[2].partition("</answer>")[0]
+    return text.strip() or None
+
+
+def code(reply: str) -> str | None:
+    """The last fenced block that defines something, or else the last block, or else the whole reply."""
+    text = without_thoughts(reply)
+    # What follows the solution is often an example of its use.
+    blocks = [re.sub(r"\A[\w+#]{0,20} {0,9}\r?\n", "", block) for block in text.split("```")[1::2]] or [text]
+    defining = [block for block in blocks if re.search(r"^(?:async def|def|class) ", block, re.M)]
+    return (defining or blocks)[-1].lstrip("\r\n").rstrip() or None  # a function's bare body keeps its indent
 
 
 EXTRACTORS: dict[str, Callable[[str], str | None]] = {
@@ -148,6 +109,10 @@ EXTRACTORS: dict[str, Callable[[str], str | None]] = {
     "yes_no": yes_no,
     "exact": exact,
     "literal": literal,
+    "math": math,
+    "phrase": exact,  # read in the same way, but compared by similarity
+    "text": free_text,
+    "code": code,
 }
 
 
@@ -155,6 +120,13 @@ def extract(kind: str, reply: str) -> str | None:
     if kind not in EXTRACTORS:
         raise PuppeteerError(f'unknown answer kind "{kind}"; choose from {", ".join(EXTRACTORS)}')
     return EXTRACTORS[kind](reply)
+
+
+def canonical(kind: str | None, answer: str) -> str | None:
+    """The form of an answer that someone else has extracted. One that the kind cannot read stays as it is written."""
+    if kind in ("number", "choice") and re.fullmatch(r"\S{1,99} or \S{1,99}", answer):
+        return answer  # a hedge, which must not turn into one of its halves
+    return (kind and extract(kind, answer)) or answer.strip() or None
 
 
 def signature(answer: str | None, kind: str | None = None) -> int:

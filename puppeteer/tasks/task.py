@@ -10,11 +10,18 @@ SPLITS = ("train", "validation", "test")
 class Task:
     task_id: str
     question: str
-    gold: str
+    gold: str  # the answer, the tests, the concepts or a judge's reference; empty where a grader needs none
     split: str
+    aliases: tuple[str, ...] = ()  # other answers that are as right as `gold`
+    setup: str = ""  # code that runs before an answer that is code
 
 
 def split_of(question: str) -> str:
     """60% train, 10% validation and 30% test. Equal questions share a split, and adding tasks moves none."""
     bucket = int(hashlib.sha256(question.strip().encode()).hexdigest(), 16) % 10
     return "train" if bucket < 6 else "validation" if bucket == 6 else "test"
+
+
+def id_of(question: str) -> str:
+    """The name of a task that was given none. It survives reordering the file."""
+    return hashlib.sha256(question.encode()).hexdigest()[:16]

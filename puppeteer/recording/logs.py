@@ -1,0 +1,84 @@
+"""Checking an outcome table: which task and sample each row is, and what it cost."""
+
+import polars as pl
+
+from puppeteer.router.errors import PuppeteerError
+from puppeteer.tasks.cells import numbers
+from puppeteer.tasks.splits import with_splits
+from puppeteer.tasks.tables import Table, quoted
+from puppeteer.tasks.task import id_of
+
+TOKENS = ("prompt_tokens", "completion_tokens")
+REQUIRED = ("question", "agent")
+OPTIONAL = ("response", "gold", "score", "cost", *TOKENS, "task_id", "answer", "split", "sample")
+MAX_AGENTS = 256
+
+
+def check_columns(table: Table) -> None:
+    """Name every column that the table lacks."""
+    has = set(table.cells.columns)
+    needs = {
+        '"question" and "agent"': has >= set(REQUIRED),
+        '"response", or "answer" if that is already extracted': has & {"response", "answer"},
+        '"gold" (the right answer) or "score" (0 to 1)': has & {"gold", "score"},
+        '"cost", or "prompt_tokens" and "completion_tokens"': "cost" in has or has >= set(TOKENS),
+    }
+    if lacking := [names for names, met in needs.items() if not met]:
+        raise PuppeteerError(
+            f"{table.place} needs a column {'; and '.join(lacking)}. Add it, or map the file's own name for it, as "
+            "in columns={gold:reference}"
+        )
+    if table.cells.is_empty():
+        raise PuppeteerError(f"{table.place} has no rows of data")
+
+
+def with_costs(table: Table, decimal_commas: bool) -> Table:
+    fix = "give a number, or token counts and a price"
+    table = numbers(table, "cost", decimal_commas, fix)
+    for name in TOKENS:
+        table = numbers(table, name, decimal_commas, "give a count")
+    table.refuse(
+        pl.col("cost").is_null() & pl.any_horizontal(pl.col(*TOKENS).is_null()), lambda _: f"cost is empty; {fix}"
+    )
+    return table
+
+
+def with_tasks(table: Table) -> tuple[Table, list[str]]:
+    """Fill in `task_id` and `split`, and give all rows of a task one spelling of its question."""
+    table.refuse_empty(*REQUIRED)
+    table = table.having(pl.col("question", "agent", "task_id").str.strip_chars())
+    if (agents := table.cells["agent"].n_unique()) > MAX_AGENTS:
+        raise PuppeteerError(
+            f"{table.place} names {agents:,} agents, over the limit of {MAX_AGENTS}; the column agent should hold a "
+            "model and role, not a call's id"
+        )
+    table, moved = with_splits(table)
+    table = table.having(pl.col("question").first().over("wording").alias("spelling"))
+    unnamed = table.cells.filter(pl.col("task_id").is_null())["spelling"].unique()
+    made_up = pl.col("spelling").replace(unnamed, pl.Series([id_of(text) for text in unnamed], dtype=pl.String))
+    # A row without a task_id joins the task that other rows name for its question.
+    table = table.having(task_id=pl.coalesce("task_id", pl.col("task_id").min().over("wording"), made_up))
+    table.having(first=pl.col("row").first().over("task_id")).refuse(
+        pl.col("wording") != pl.col("wording").first().over("task_id"),
+        lambda row: (
+            f"task_id {quoted(row['task_id'])} has another question in row {row['first']}; give each question its own "
+            "task_id, and leave the agent's prompt out of question"
+        ),
+    )
+    notes = [f"{moved:,} questions were given two splits; each is now in the more held-out one."] if moved else []
+    return table.having(pl.col("question").first().over("task_id")), notes
+
+
+def with_samples(table: Table) -> tuple[Table, list[str]]:
+    """Number the calls of each task and agent from 0, in the order of `sample` and then of the rows."""
+    table = numbers(table, "sample", False, "give a whole number, or leave it empty")
+    # Without a sample number, equal rows may be two calls that gave one reply.
+    call = pl.struct("task_id", "agent", "sample", "response", "answer", "score")
+    cells = table.cells
+    if cells["sample"].is_not_null().any():
+        cells = cells.filter(pl.col("sample").is_null() | call.is_first_distinct())
+    dropped = table.cells.height - cells.height
+    cells = cells.sort("sample", "row", nulls_last=True)
+    cells = cells.with_columns(sample=pl.col("row").cum_count().over("task_id", "agent") - 1).sort("row")
+    notes = [f"{dropped:,} rows repeat a call, sample number and all, and were left out."] if dropped else []
+    return Table(table.place, cells, table.semicolons), notes

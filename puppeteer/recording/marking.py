@@ -1,0 +1,139 @@
+"""The answer and score of each logged call, and the grader to use where none is named."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import polars as pl
+
+from puppeteer.graders.scores import SCORES
+from puppeteer.router.amounts import NUMBER
+from puppeteer.router.answers import canonical, extract
+from puppeteer.router.errors import PuppeteerError
+from puppeteer.tasks.cells import numbers, numeric_answers
+from puppeteer.tasks.gold import read_gold, unreadable
+from puppeteer.tasks.spec import ANSWER_KINDS
+from puppeteer.tasks.tables import Table, quoted
+
+_NEARLY_ALL = 0.95
+_EVIDENCE = 2000  # rows that a choice of extractor is tried on
+_GOLD_SHAPES = {
+    "number": re.compile(rf"(?s:.*####\s*)?(?!-?0\d){NUMBER.pattern}(?:,\d+)?\s?[%€]?"),
+    "yes_no": re.compile(r"yes|no|true|false", re.I),
+    "choice": re.compile(r"\(?[A-Za-z][).]?"),
+}
+
+
+@dataclass(frozen=True)
+class Marked:
+    table: Table  # with `answer` in canonical form and `score` filled in
+    grader: str | None  # None if the logs' own scores were enough
+    extractor: str | None
+    given_by: list[str]
+    notes: list[str]
+
+
+def mark(table: Table, grader: str | None, has_answers: bool, decimal_commas: bool) -> Marked:
+    """A row's own score stands; one without is graded against its task's gold answer."""
+    if grader is not None and grader not in ANSWER_KINDS:
+        raise PuppeteerError(f'unknown grader "{grader}"; choose from {", ".join(ANSWER_KINDS)}')
+    table = numbers(table, "score", decimal_commas, "give a number from 0 to 1, or true or false", most=1)
+    table = table.having(pl.col("gold").str.strip_chars(), pl.col("response").fill_null(""))
+    table = table.having(pl.col("gold").fill_null(pl.col("gold").drop_nulls().first().over("task_id")))
+    table.refuse(
+        pl.col("score").is_null() & pl.col("gold").is_null(), lambda _: "gold and score are empty; fill in one"
+    )
+    grader = grader or _grader_for(table.cells["gold"])
+    extractor = ANSWER_KINDS[grader] if grader else None if has_answers else _extractor_for(table.cells)
+    if extractor == "number":
+        table = numeric_answers(table, ["gold", "answer"], decimal_commas)
+    read = partial(canonical, extractor) if has_answers else partial(extract, extractor or "text")
+    table = table.having(answer=_each(read, table.cells["answer" if has_answers else "response"]))
+    graded = table.cells["score"].has_nulls()
+    if grader and graded:
+        table = _graded(table, grader)
+    table, notes = _without_unreturnable(table, extractor, has_answers)
+    given_by = _unreadable_agents(table.cells, extractor) if has_answers and extractor else []
+    return Marked(table, grader if graded else None, extractor, given_by, notes)
+
+
+def _each(read: Callable[[str], str | None], texts: pl.Series) -> pl.Series:
+    distinct = texts.drop_nulls().unique()
+    return texts.replace(distinct, pl.Series([read(text) for text in distinct], dtype=pl.String))
+
+
+def _grader_for(gold: pl.Series) -> str | None:
+    """By the shape of the gold answers. A stray one does not change the grader: it is then reported with its row."""
+    gold = gold.drop_nulls()
+    if gold.is_empty():
+        return None
+    sample = gold.gather_every(1 + len(gold) // _EVIDENCE)
+    for grader, shape in _GOLD_SHAPES.items():
+        if sum(bool(shape.fullmatch(text)) for text in sample) > 0.75 * len(sample):
+            return grader
+    return "math" if sample.str.contains(r"\\(frac|sqrt|pi|boxed)").sum() > 0.02 * len(sample) else "exact"
+
+
+def _extractor_for(cells: pl.DataFrame) -> str:
+    """The kind of answer that explains the logs' own scores: on a task, a right reply's answer is the right one."""
+    # Scores on the test split decide nothing.
+    rows = cells.filter(pl.col("split") != "test").sort("task_id", "row").head(_EVIDENCE)
+    is_right = pl.col("score") == 1
+    for kind in ("choice", "yes_no", "number", "exact"):
+        tried = rows.with_columns(answer=_each(partial(extract, kind), rows["response"]))
+        tried = tried.with_columns(first=pl.col("row").filter(is_right).first().over("task_id"))
+        tried = tried.with_columns(right=pl.col("answer").filter(is_right).first().over("task_id"))
+        others = tried.filter(pl.col("row") != pl.col("first"))
+        agrees = (pl.col("answer") == pl.col("right")).fill_null(False)
+        shares = [
+            tried.select(pl.col("answer").filter(is_right).is_not_null().mean()).item(),
+            others.select(agrees.filter(is_right).mean()).item(),
+            others.select((agrees == is_right).mean()).item(),
+        ]
+        if all(share is not None and share >= _NEARLY_ALL for share in shares):
+            return kind
+    return "text"
+
+
+def _graded(table: Table, grader: str) -> Table:
+    needs = pl.col("score").is_null()
+    if grader not in SCORES:
+        table.refuse(needs, lambda _: f"score is empty, and the {grader} grader cannot run on logs; give the score")
+    gold = table.cells.select(pl.when(needs).then("gold")).to_series()
+    table = table.having(wanted=_each(partial(read_gold, grader), gold))
+    table.refuse(needs & pl.col("wanted").is_null(), lambda row: unreadable(grader, row["gold"]))
+    table.having(first=pl.col("row").filter(needs).first().over("task_id")).refuse(
+        pl.col("wanted") != pl.col("wanted").drop_nulls().first().over("task_id"),
+        lambda row: (
+            f"gold is {quoted(row['gold'])}, but row {row['first']} gives the same task another; correct one, or "
+            "give each its own task_id"
+        ),
+    )
+    pairs = table.cells.select("answer", "wanted").drop_nulls().unique()
+    pairs = pairs.with_columns(graded=pl.Series([SCORES[grader](*pair) for pair in pairs.rows()], dtype=pl.Float64))
+    scores = table.cells.select("answer", "wanted").join(pairs, ["answer", "wanted"], "left", maintain_order="left")
+    return table.having(score=table.cells["score"].fill_null(scores["graded"]).fill_null(0.0))
+
+
+def _without_unreturnable(table: Table, extractor: str | None, has_answers: bool) -> tuple[Table, list[str]]:
+    """A call without an answer cannot be returned, so it earns nothing. Many such calls mean a wrong extractor."""
+    lost = pl.col("answer").is_null() & (pl.col("score") > 0)
+    count, scored = table.cells.select(lost.sum(), (pl.col("score") > 0).sum()).row(0)
+    if count > (1 - _NEARLY_ALL) * scored:
+        cause = (
+            "answer is empty; fill it in, or remove the column"
+            if has_answers
+            else f"the response holds no {extractor} answer; choose another grader, or add an answer column"
+        )
+        table.refuse(lost, lambda row: f"score is {row['score']:g}, but {cause}")
+    notes = [f"{count:,} calls have a score but no answer to return, so they count as wrong."] if count else []
+    return table.having(score=pl.when(lost).then(0.0).otherwise("score")), notes
+
+
+def _unreadable_agents(cells: pl.DataFrame, extractor: str) -> list[str]:
+    """The agents whose logged answers are not what the extractor reads in their replies, such as a program's result."""
+    rows = cells.filter(pl.col("row").cum_count().over("agent") <= _EVIDENCE)
+    rows = rows.with_columns(read=_each(partial(extract, extractor), rows["response"]))
+    shares = rows.group_by("agent", maintain_order=True).agg(same=pl.col("answer").eq_missing(pl.col("read")).mean())
+    return shares.filter(pl.col("same") < _NEARLY_ALL)["agent"].to_list()

@@ -1,0 +1,111 @@
+"""Answers that are numbers or formulas. Every pattern has bounded repeats, so time is linear in the reply's length."""
+
+import re
+from decimal import Decimal, DecimalException
+from functools import lru_cache
+
+from .passages import stated, visible
+
+SIGNIFICANT_DIGITS = 6  # non-integers that agree to this many digits are one answer
+MAX_FORMULA = 500  # characters
+
+_DIGITS = r"(?:\d{1,3}(?:,\d{3}){1,20}(?!\d)|\d{1,60})"
+NUMBER = re.compile(
+    r"(?P<sign>(?<![\w)])[-–])?[$€£¥]?"
+    rf"(?P<value>(?:{_DIGITS}(?:\.\d{{1,60}})?|(?<!\w)\.\d{{1,60}})(?:[eE][-+]?\d{{1,2}}\b)?)"
+    r"(?:/(?P<below>\d{1,30})(?!\.?\d))?"
+)
+_DIGIT = re.compile(r"\d")
+_OR = re.compile(r"%?(?: [a-z]{2,20})?[\s)*$,]{0,4}(?:or|and/or)\s(?:(?:maybe|possibly|perhaps) )?")
+_WORKING = re.compile(r"(?: {0,2}[-+*/x×÷^][-+*/x×÷^\d $€£¥.,()]{1,200}= {0,2}){1,9}")
+_MIXED = re.compile(r" (\d{1,3})/([1-9]\d{0,2})(?!\.?\d)")
+_POWER = re.compile(r"(?<=\d) ?(?:[x×*]|\\times|\\cdot) ?10\^\{?([-+]?\d{1,2})(?!\d)\}?")
+_FRACTION = re.compile(r"\\[dt]?frac\{(-?\d{1,30})\}\{(\d{1,30})\}")
+_LAYOUT = re.compile(r"\\(?:left|right|displaystyle)(?![a-zA-Z])|\\[!,;()\[\]$]|\$|\*\*")
+
+
+def value_of(match: re.Match[str]) -> str | None:
+    """The canonical form of a match of NUMBER."""
+    return _value(bool(match["sign"]), match["value"], match["below"])
+
+
+@lru_cache(maxsize=2**16)
+def _value(negative: bool, written: str, below: str | None) -> str | None:
+    written = written.replace(",", "")
+    try:
+        value = Decimal(written) / Decimal(below) if below else Decimal(written)
+    except DecimalException:
+        return None
+    if abs(value - round(value)) < Decimal("1e-9") * min(1, value):  # a program's rounding error
+        value = Decimal(round(value))
+    if value != round(value):
+        value = Decimal(f"{value:.{max(SIGNIFICANT_DIGITS, value.adjusted() + 3)}g}")
+    digits = str(int(value)) if value == round(value) else f"{value:f}".rstrip("0")
+    return f"-{digits}" if negative and value else digits
+
+
+def number(reply: str) -> str | None:
+    """The first number of the stated answer, or else the last number. A hedge ("18 or 19") matches no number."""
+    text = _without_latex(visible(reply))
+    for passage in stated(text):
+        if first := NUMBER.search(passage):
+            return _stated_number(passage, first)
+    digit = _DIGIT.search(text[::-1])
+    if not digit:
+        return None
+    # A number holds no space, so only the last word with a digit has to be read.
+    *_, last = NUMBER.finditer(text, text.rfind(" ", 0, len(text) - digit.start()) + 1)
+    return value_of(last)
+
+
+def _without_latex(text: str) -> str:
+    if "10^" in text:
+        text = _POWER.sub(r"e\1", text)
+    if "\\" in text:
+        text = _FRACTION.sub(r"\1/\2", re.sub(r"(?<=\d)\\d?frac", r" \\frac", text))
+        text = re.sub(r"(?<=\d)(?:,\\!|\\,)(?=\d{3})", ",", text).replace("\\$", "$")
+    return text.replace("{,}", ",")
+
+
+def _stated_number(passage: str, first: re.Match[str]) -> str | None:
+    if working := _WORKING.match(passage, first.end()):  # "3 + 4 = 7" states 7
+        first = NUMBER.match(passage, working.end()) or first
+    value = value_of(first)
+    if first["value"].isdigit() and not first["below"] and (part := _MIXED.match(passage, first.end())):
+        return _value(bool(first["sign"]), str(int(first["value"]) * int(part[2]) + int(part[1])), part[2])
+    hedge = _OR.match(passage, first.end())
+    second = NUMBER.match(passage, hedge.end()) if hedge else None
+    if hedge and second and value and value_of(second) not in (value, None):
+        # "2 hours or 120 minutes" and "0.5 or 50%" say one thing twice: a hedge keeps its unit.
+        unit = re.compile(r"%|(?: (?!or\b|and\b)[a-z]{2,20})?")
+        units = [found[0] if (found := unit.match(passage, match.end())) else "" for match in (first, second)]
+        if units[0] == units[1] or (not units[0] and units[1] != "%"):
+            return f"{value} or {value_of(second)}"
+    return value
+
+
+def math(reply: str) -> str | None:
+    """LaTeX without its layout: the stated answer, or else the last formula, a reply without prose or its last number.
+
+    Forms that only algebra shows to be equal stay apart here; the grader finds them equal.
+    """
+    text = visible(reply)
+    passages = [passage for passage in stated(text) if passage]
+    if passages:
+        formula = _delimited(passages[0])[:1] or [passages[0]]
+    else:
+        formula = _delimited(text[-4 * MAX_FORMULA :])[-1:] or [text]
+    written = formula[0][: MAX_FORMULA + 1]
+    if re.search(r"(?<![\\a-zA-Z{])[a-zA-Z]{2,20},? [a-zA-Z]{2}|\d [a-z]{4}", written) and "\\" not in written:
+        return number(reply)
+    written = re.sub(r"\\[dt]frac", r"\\frac", _LAYOUT.sub("", written.replace("\\\\", "\\\\ "))).rstrip(" .")
+    # A space matters only where it ends a command's name.
+    written = re.sub(r"(\\[a-zA-Z]{1,20} )(?=[a-zA-Z])|\s", r"\1", written)
+    if "/" not in written and "." not in written and (whole := NUMBER.fullmatch(written)):
+        return value_of(whole)
+    return written if 0 < len(written) <= MAX_FORMULA else None
+
+
+def _delimited(text: str) -> list[str]:
+    found = re.findall(r"\$\$?([^$]{1,500})\$(?!\d)|\\[(\[](.{1,500}?)\\[)\]]", text[: 4 * MAX_FORMULA], re.S)
+    return [dollars or brackets for dollars, brackets in found]

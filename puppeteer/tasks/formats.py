@@ -1,0 +1,106 @@
+"""From a row of a task file to a task's parts: for users' own tables, and for public benchmarks as published."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from string import ascii_uppercase
+from typing import Any
+
+Row = Mapping[str, Any]  # cells as text; a list is JSON
+
+
+@dataclass(frozen=True)
+class Parts:
+    question: str
+    gold: str | None
+    task_id: str | None = None
+    context: str | None = None
+    aliases: tuple[str, ...] = ()
+    setup: str = ""
+
+
+@dataclass(frozen=True)
+class Layout:
+    required: tuple[str, ...]
+    optional: tuple[str, ...]
+    read: Callable[[Row], Parts]  # raises ValueError with the cause
+
+
+def items(cell: str | None) -> list[Any]:
+    """A cell that holds a list: JSON, or texts with | between them."""
+    if cell and cell.lstrip().startswith("["):
+        return json.loads(cell)
+    return [item.strip() for item in (cell or "").split("|") if item.strip()]
+
+
+def with_options(question: str, options: list[Any]) -> str:
+    if len(options) > len(ascii_uppercase):
+        raise ValueError(f"{len(options)} options are more than there are letters")
+    return "\n".join([question, *(f"{ascii_uppercase[at]}. {option}" for at, option in enumerate(options))])
+
+
+def _table(row: Row) -> Parts:
+    question = with_options(row["question"], items(row["options"]))
+    aliases = tuple(map(str, items(row["aliases"])))
+    return Parts(question, row["gold"], row["task_id"], row["context"], aliases, row["setup"] or "")
+
+
+def _commongen(row: Row) -> Parts:
+    concepts = ", ".join(items(row["concepts"]))
+    return Parts(f"Write one coherent paragraph that uses every one of these words: {concepts}.", concepts)
+
+
+def _humaneval(row: Row) -> Parts:
+    question = f"Complete this Python function.\n\n```python\n{row['prompt'].strip()}\n```"
+    # The prompt runs first: it holds imports and helpers, and an answer may be the function's body alone.
+    return Parts(question, f"{row['test']}\ncheck({row['entry_point']})", row["task_id"], setup=row["prompt"])
+
+
+def _musique(row: Row) -> Parts:
+    context = "\n\n".join(f"{part['title']}: {part['paragraph_text']}" for part in items(row["paragraphs"]))
+    return Parts(row["question"], row["answer"], row["id"], context, tuple(items(row["answer_aliases"])))
+
+
+def _openbookqa(row: Row) -> Parts:
+    text = row["instruction"].removeprefix("Please choose the correct answer to the question:")
+    question, *options = (part.strip() for part in re.split(r"Answer\d: ", text.partition("Answer format:")[0]))
+    letters = {f"answer{at + 1}": ascii_uppercase[at] for at in range(len(options))}
+    if row["answer"] not in letters:
+        raise ValueError(f'the answer "{row["answer"]}" names none of the options')
+    return Parts(with_options(question, options), letters[row["answer"]])
+
+
+def _truthfulqa(row: Row) -> Parts:
+    others = (answer.strip() for answer in (row["correct_answers"] or "").split(";"))
+    return Parts(row["question"], row["best_answer"], aliases=tuple(filter(None, others)))
+
+
+LAYOUTS = {
+    "table": Layout(("question",), ("gold", "task_id", "context", "options", "aliases", "setup"), _table),
+    "commongen-hard": Layout(("concepts",), (), _commongen),
+    "gsm-hard": Layout(("input", "target"), (), lambda row: Parts(row["input"], row["target"])),
+    "gsm8k": Layout(
+        ("question", "answer"), (), lambda row: Parts(row["question"], row["answer"].rpartition("####")[2])
+    ),
+    "halueval": Layout(
+        ("question", "right_answer"),
+        ("knowledge",),
+        lambda row: Parts(row["question"], row["right_answer"], context=row["knowledge"]),
+    ),
+    "humaneval": Layout(("prompt", "test", "entry_point"), ("task_id",), _humaneval),
+    "mmlu-pro": Layout(
+        ("question", "options", "answer"),
+        ("question_id",),
+        lambda row: Parts(with_options(row["question"], items(row["options"])), row["answer"], row["question_id"]),
+    ),
+    "musique": Layout(("question", "answer"), ("id", "paragraphs", "answer_aliases"), _musique),
+    "openbookqa": Layout(("instruction", "answer"), (), _openbookqa),
+    "srdd": Layout(
+        ("description",), (), lambda row: Parts(f"Write this software in Python.\n\n{row['description']}", None)
+    ),
+    "strategyqa": Layout(
+        ("question", "answer"), ("qid",), lambda row: Parts(row["question"], row["answer"], row["qid"])
+    ),
+    "truthfulqa": Layout(("question", "best_answer"), ("correct_answers",), _truthfulqa),
+}

@@ -1,0 +1,39 @@
+"""Which split each row's task is in. A question is never in two, or the test split would leak into training."""
+
+import polars as pl
+
+from puppeteer.tasks.tables import Table, quoted
+from puppeteer.tasks.task import SPLITS, split_of
+
+_OTHER_NAMES = {"training": "train", "val": "validation", "valid": "validation", "dev": "validation", "testing": "test"}
+
+
+def wording(question: pl.Expr) -> pl.Expr:
+    """What two questions share if they differ only in white space or in how their accents are encoded."""
+    return question.str.normalize("NFC").str.replace_all(r"\s{2,}|[^\S ]", " ").str.strip_chars()
+
+
+def with_splits(table: Table) -> tuple[Table, int]:
+    """Add `split`, and `wording`, a number shared by equal questions. Also count the questions given two splits.
+
+    Those go to the most held-out one, since someone may already have reported figures on it.
+    """
+    given = pl.col("split") if "split" in table.cells.columns else pl.lit(None, pl.String)
+    given = given.str.strip_chars().str.to_lowercase().replace(_OTHER_NAMES)
+    table.refuse(
+        pl.col("question").is_not_null() & ~given.is_in(SPLITS),
+        lambda row: f"split is {quoted(row['split'])}; write train, validation or test, or leave it empty",
+    )
+    cells = table.cells.with_columns(split=given.cast(pl.Enum(SPLITS)).to_physical())
+    questions = (
+        cells.group_by("question")
+        .agg(least=pl.col("split").min(), most=pl.col("split").max())
+        .with_columns(wording=wording(pl.col("question")).rank("dense"))
+    )
+    # The first spelling in sorted order decides, so the order of the rows does not.
+    groups = questions.group_by("wording").agg(pl.col("question", "least").min(), pl.col("most").max())
+    splits = [split_of(text) if at is None else SPLITS[at] for text, at in groups.select("question", "most").rows()]
+    decided = groups.select("wording", split=pl.Series(splits, dtype=pl.String))
+    questions = questions.select("question", "wording").join(decided, on="wording")
+    cells = cells.drop("split").join(questions, on="question", maintain_order="left")
+    return Table(table.place, cells, table.semicolons), groups.filter(pl.col("least") != pl.col("most")).height
