@@ -1,18 +1,24 @@
 from pathlib import Path
 
+from pydantic import Field
+
 from puppeteer.schema import Section
 
 
 class Settings(Section):
     table: Path
-    """One row per call: CSV, TSV, JSON Lines or Parquet."""
+    """One row per call: CSV, TSV, JSON Lines (each also as .gz), Parquet or .xlsx."""
     out: Path
     """The environment's folder."""
     grader: str | None = None
     """How answers are read and scored; by default, the one that fits the gold answers."""
+    columns: dict[str, str] = Field({})
+    """The file's names for our columns, as in 'columns={question:prompt,agent:model}'."""
+    prices: dict[str, dict[str, float]] = Field({})
+    """Per million tokens, for logs without costs, as in 'prices={small:{input:0.1,output:0.4}}'; or edit env.yaml."""
 
 
 def run(settings: Settings) -> None:
     from puppeteer.recording.importing import import_table
 
-    print(import_table(settings.table, settings.out, settings.grader))
+    print(import_table(settings.table, settings.out, settings.grader, settings.prices, settings.columns))

@@ -1,18 +1,23 @@
 """A grader extracts a reply's answer and scores it against the gold one, from 0 to 1."""
 
-import math
-from collections.abc import Generator, Mapping
+import asyncio
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from puppeteer.models.types import Reply, Request
-from puppeteer.router.answers import EXTRACTORS, extract
+from puppeteer.graders.calls import Scoring, ask_judge, run_tests
+from puppeteer.graders.function import load_function
+from puppeteer.graders.scores import SCORES, algebra
+from puppeteer.router.answers import extract
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.tasks.spec import TasksSpec
+from puppeteer.tasks.gold import read_gold, unreadable
+from puppeteer.tasks.spec import ANSWER_KINDS, TasksSpec
 from puppeteer.tasks.task import Task
 
-GRADERS = tuple(EXTRACTORS)
-RELATIVE_TOLERANCE = 1e-4
+GRADERS = tuple(ANSWER_KINDS)
 
 
 @dataclass(frozen=True)
@@ -21,40 +26,78 @@ class Grade:
     score: float
 
 
-def grade(grader: str, response: str, gold: str) -> Grade:
-    """Extract the answer of `response` and score it. A reply with no answer scores 0."""
-    answer = extract(grader, response)
-    return Grade(answer, score(grader, answer, gold))
-
-
-def score(grader: str, answer: str | None, gold: str) -> float:
-    """Score an answer that is already in canonical form."""
-    wanted = extract(grader, str(gold))
-    if wanted is None:
-        raise PuppeteerError(f'the gold answer "{gold}" is not one that the {grader} grader can read')
-    if answer is None:
-        return 0.0
-    if grader == "number" and "." in answer + wanted and " " not in answer + wanted:
-        return float(math.isclose(float(answer), float(wanted), rel_tol=RELATIVE_TOLERANCE))
-    return float(answer == wanted)
-
-
-# Like `Agent.perform`, scoring does no I/O: a judge's call or a sandbox run is yielded, and so is recorded too.
-Scoring = Generator[tuple[str, Request], Reply, float]
-
-
 @dataclass(frozen=True)
 class Grader:
     """An environment's grader."""
 
     name: str
     extractor: str  # the kind of answer, a key of EXTRACTORS
+    rule: Callable[[Task, str], Scoring]
 
     def scoring(self, task: Task, answer: str | None) -> Scoring:
-        yield from ()
-        return score(self.name, answer, task.gold)
+        """Score an extracted answer. No answer scores 0 and costs no call."""
+        return 0.0 if answer is None else (yield from self.rule(task, answer))
 
 
 def load_grader(spec: TasksSpec, folder: Path, model_names: Mapping[str, str]) -> Grader:
     """`model_names` maps each key of `models` in env.yaml to the name that goes in a `Request`."""
-    return Grader(spec.grader, spec.grader)
+    rule: Callable[[Task, str], Scoring]
+    if spec.judge:
+        if spec.judge.model not in model_names:
+            raise PuppeteerError(
+                f'{folder / "env.yaml"}: the judge uses the model "{spec.judge.model}"; defined: {", ".join(model_names)}'
+            )
+        rule = partial(ask_judge, spec.judge, model_names[spec.judge.model])
+    elif spec.function:
+        rule = partial(_without_calls, load_function(spec.function, folder))
+    elif spec.grader == "code":
+        rule = run_tests
+    else:
+        if spec.grader == "math":
+            algebra()  # say that it is missing before any call is paid for
+        rule = partial(_without_calls, partial(_best_match, spec.grader))
+    return Grader(spec.grader, spec.extractor, rule)
+
+
+def grade(grader: str, response: str, gold: str) -> Grade:
+    """Extract the answer of `response` and score it. A reply with no answer scores 0. For `code`, gold is the tests."""
+    if grader not in (*SCORES, "code"):
+        cause = f"the {grader} grader needs an environment" if grader in GRADERS else f'unknown grader "{grader}"'
+        raise PuppeteerError(f"{cause}; choose from {', '.join(SCORES)}, code")
+    task = Task("", "", str(gold), "test")
+    _readable(grader, task.gold)
+    answer = extract(ANSWER_KINDS[grader], response)
+    if answer is None:
+        return Grade(None, 0.0)
+    if grader != "code":
+        return Grade(answer, _best_match(grader, task, answer))
+    with ThreadPoolExecutor(1) as thread:  # the caller's own may be running a loop, as a notebook's is
+        return Grade(answer, thread.submit(asyncio.run, _in_sandbox(run_tests(task, answer))).result())
+
+
+def _readable(grader: str, gold: str) -> str:
+    wanted = read_gold(grader, gold)
+    if wanted is None:
+        raise PuppeteerError(unreadable(grader, gold))
+    return wanted
+
+
+def _best_match(grader: str, task: Task, answer: str) -> float:
+    return max(SCORES[grader](answer, _readable(grader, gold)) for gold in (task.gold, *task.aliases))
+
+
+def _without_calls(score: Callable[[Task, str], float], task: Task, answer: str) -> Scoring:
+    yield from ()
+    return score(task, answer)
+
+
+async def _in_sandbox(scoring: Scoring) -> float:
+    from puppeteer.tools.python import PythonTool
+
+    async with aclosing(PythonTool()) as sandbox:
+        try:
+            _, request = next(scoring)
+            while True:
+                _, request = scoring.send(await sandbox.complete(request))
+        except StopIteration as done:
+            return done.value

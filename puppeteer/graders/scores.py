@@ -6,12 +6,15 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from functools import cache, lru_cache
+from importlib import import_module
 from importlib.resources import files
+from types import ModuleType
 
 from puppeteer.router.errors import PuppeteerError
 
 RELATIVE_TOLERANCE = 1e-4
 ALGEBRA_SECONDS = 3
+_DECIMAL = re.compile(r"-?\d+(\.\d+)?")
 
 
 def equal(answer: str, gold: str) -> float:
@@ -30,18 +33,29 @@ def same_number(answer: str, gold: str) -> float:
     return float(math.isclose(found, wanted, rel_tol=RELATIVE_TOLERANCE) and abs(found - wanted) < 0.5)
 
 
-@lru_cache(maxsize=2**16)
-def same_formula(answer: str, gold: str) -> float:
+def algebra() -> ModuleType:
     try:
-        from math_verify import LatexExtractionConfig, parse, verify
+        return import_module("math_verify")
     except ImportError as error:
         raise PuppeteerError("the math grader needs math-verify; run `pip install 'puppeteer-rl[math]'`") from error
+
+
+@lru_cache(maxsize=2**16)
+def same_formula(answer: str, gold: str) -> float:
+    library = algebra()
     if answer == gold:
         return 1.0
+    if _DECIMAL.fullmatch(answer) and _DECIMAL.fullmatch(gold):  # the library rounds to six places
+        return same_number(answer, gold)
+    if re.fullmatch(r"\S+ or \S+", answer):  # a hedge, which it would read as a set or as its last half
+        return 0.0
     # Its time limit is an alarm signal, which only the main thread can take.
     seconds = ALGEBRA_SECONDS if threading.current_thread() is threading.main_thread() else None
-    wanted, found = (parse(f"${text}$", [LatexExtractionConfig()], parsing_timeout=seconds) for text in (gold, answer))
-    return float(verify(wanted, found, timeout_seconds=seconds))
+    wanted, found = (
+        library.parse(f"${text}$", [library.LatexExtractionConfig()], parsing_timeout=seconds)
+        for text in (gold, answer)
+    )
+    return float(library.verify(wanted, found, timeout_seconds=seconds))
 
 
 def token_f1(answer: str, gold: str) -> float:

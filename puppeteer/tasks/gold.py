@@ -1,6 +1,8 @@
 """Gold answers. They are read more strictly than replies, since a misread one silently marks right answers wrong."""
 
+import ast
 import re
+import warnings
 from functools import lru_cache
 
 from puppeteer.router.amounts import NUMBER
@@ -16,7 +18,9 @@ _EXPECTED = {"number": "one number", "choice": "an option's letter", "yes_no": "
 def read_gold(grader: str, gold: str) -> str | None:
     """The canonical form of a gold answer, or None if this grader cannot use it."""
     kind = ANSWER_KINDS[grader]
-    if kind in ("text", "code"):
+    if kind == "code":
+        return runnable_tests(gold)
+    if kind == "text":
         return gold if gold.strip() else None
     if kind not in _EXPECTED:
         return canonical(kind, gold)
@@ -27,7 +31,25 @@ def read_gold(grader: str, gold: str) -> str | None:
     return None if answer is None or " or " in answer else answer
 
 
+@lru_cache(maxsize=2**12)
+def runnable_tests(tests: str) -> str | None:
+    """The tests, with a call of each `test_` function. None if they would check nothing, and so pass every answer."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            body = ast.parse(tests).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+    functions = [node for node in body if isinstance(node, ast.FunctionDef) and node.name.startswith("test")]
+    calls = [f"{node.name}()" for node in functions if len(node.args.args) == len(node.args.defaults)]
+    run = [part for node in body if not isinstance(node, ast.FunctionDef | ast.ClassDef) for part in ast.walk(node)]
+    checks = any(isinstance(part, ast.Assert | ast.Raise) for node in body for part in ast.walk(node))
+    defined = {node.name for node in body if isinstance(node, ast.FunctionDef)}
+    starts = any(isinstance(part, ast.Assert | ast.Raise) or getattr(part, "id", None) in defined for part in run)
+    return "\n".join([tests, *calls]) if checks and (calls or starts) else None
+
+
 def unreadable(grader: str, gold: str | None) -> str:
     """The message for a gold answer that `read_gold` refuses."""
-    fix = f"write {_EXPECTED[grader]}, or choose another grader" if grader in _EXPECTED else "fill it in"
+    wanted = (_EXPECTED | {"code": "Python assertions, or test_ functions without arguments"}).get(grader, "an answer")
+    fix = f"write {wanted}, or choose another grader"
     return f"gold is {quoted(gold or None)}, which the {grader} grader cannot use; {fix}"

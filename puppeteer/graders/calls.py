@@ -1,0 +1,79 @@
+"""Scores that take a call: a sandbox run, or a judge's verdict.
+
+Like an agent's step, they do no I/O. They yield requests and are sent the replies, so those are recorded too.
+"""
+
+import re
+from collections.abc import Generator
+from functools import cache
+from importlib.resources import files
+from string import Template
+
+import yaml
+
+from puppeteer.models.types import Message, Reply, Request
+from puppeteer.router.answers import visible
+from puppeteer.tasks.gold import runnable_tests
+from puppeteer.tasks.spec import JudgeSpec
+from puppeteer.tasks.task import Task
+
+# A request goes out with who answers it: a key of `models` in env.yaml, or SANDBOX. None is no verdict: like an
+# outage, it leaves the step out rather than marking it wrong.
+Scoring = Generator[tuple[str, Request], Reply, float | None]
+
+SANDBOX = "tool:python"
+SANDBOX_LIMITS = {"seconds": 5.0, "megabytes": 256}
+JUDGE_ATTEMPTS = 3
+
+_PASSED = "all tests passed"
+# Printing must not run into the limit on output, and a script's main block is not what is tested.
+_PRELUDE = "def print(*args, **kwargs):\n    pass\n"
+_MAIN = re.compile(r"^if __name__ ?== ?(['\"])__main__\1 ?:", re.M)
+_VERDICT = re.compile(
+    r"\bscore[*_\" ]{0,4}[:=][\s*_\"]{0,6}(\d{1,3}(?:\.\d{1,3})?)(?:\*{0,2} ?(?:/|out of) ?(\d{1,3}))?", re.I
+)
+_TAG = re.compile(r"<(/?(?:question|reference|submission))>", re.I)
+
+
+def run_tests(task: Task, answer: str) -> Scoring:
+    """1 if the task's setup, the answer and the tests run to their end, in that order."""
+    answer = _MAIN.sub("if False:", answer)
+    program = "\n".join([_PRELUDE, task.setup, answer, "", runnable_tests(task.gold) or "assert False", repr(_PASSED)])
+    result = yield SANDBOX, Request(SANDBOX, ({"role": "user", "content": program},), dict(SANDBOX_LIMITS))
+    return float(result.finish == "stop" and result.text == _PASSED)
+
+
+def ask_judge(spec: JudgeSpec, model_name: str, task: Task, answer: str) -> Scoring:
+    prompts = _prompts()
+    # An answer must not be able to close its tag and speak as we do.
+    values = {"question": task.question, "answer": answer, "gold": task.gold}
+    values = {name: _TAG.sub(r"[\1]", text) for name, text in values.items()}
+    values |= {"rubric": spec.rubric, "reference": prompts["reference"].substitute(values) if task.gold else ""}
+    messages: tuple[Message, ...] = tuple(
+        {"role": role, "content": prompts[role].substitute(values)} for role in ("system", "user")
+    )
+    for _ in range(JUDGE_ATTEMPTS):
+        reply = yield spec.model, Request(model_name, messages, spec.sampling())
+        # A cut-off reply may hold a score that it only quoted, or the 1 of a 10.
+        if reply.finish == "stop" and (score := verdict(reply.text)) is not None:
+            return score
+        messages += (
+            {"role": "assistant", "content": visible(reply.text) or "..."},
+            {"role": "user", "content": prompts["again"].template},
+        )
+    return None
+
+
+def verdict(reply: str) -> float | None:
+    """The last score of a judge's reply, from 0 to 1; None if it has none on the scale that was asked for."""
+    text = visible(reply)
+    scores = _VERDICT.findall(text) or _VERDICT.findall(f"score: {text}" if len(text) <= 5 else "")
+    if not scores or float(scores[-1][0]) > 10 or scores[-1][1] not in ("", "10"):
+        return None
+    return float(scores[-1][0]) / 10
+
+
+@cache
+def _prompts() -> dict[str, Template]:
+    texts = yaml.safe_load(files(__package__).joinpath("judge.yaml").read_bytes())
+    return {name: Template(text) for name, text in texts.items()}
