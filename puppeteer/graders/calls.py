@@ -13,7 +13,7 @@ import yaml
 
 from puppeteer.models.types import Message, Reply, Request
 from puppeteer.router.answers import visible
-from puppeteer.tasks.gold import runnable_tests
+from puppeteer.tasks.gold import usable_gold
 from puppeteer.tasks.spec import JudgeSpec
 from puppeteer.tasks.task import Task
 
@@ -29,6 +29,13 @@ _PASSED = "all tests passed"
 # Printing must not run into the limit on output, and a script's main block is not what is tested.
 _PRELUDE = "def print(*args, **kwargs):\n    pass\n"
 _MAIN = re.compile(r"^if __name__ ?== ?(['\"])__main__\1 ?:", re.M)
+_FUTURE = re.compile(r"^from __future__ import .*", re.M)  # legal only at the top of a file
+_UNSUPPORTED = re.compile(r"\w+: (?:The monty syntax parser|Monty) does not (?:yet )?support")
+_MISSING = re.compile(r"(?:ModuleNotFoundError: No module named|ImportError: cannot import name '\w+' from) '(\w+)")
+_PURE_MODULES = re.compile(
+    "abc|array|calendar|cmath|collections|contextlib|difflib|enum|fractions|functools|graphlib|heapq|itertools|math|"
+    "numbers|operator|queue|string|struct|textwrap|typing|unicodedata"
+)
 _VERDICT = re.compile(
     r"\bscore[*_\" ]{0,4}[:=][\s*_\"]{0,6}(\d{1,3}(?:\.\d{1,3})?)(?:\*{0,2} ?(?:/|out of) ?(\d{1,3}))?", re.I
 )
@@ -38,9 +45,20 @@ _TAG = re.compile(r"<(/?(?:question|reference|submission))>", re.I)
 def run_tests(task: Task, answer: str) -> Scoring:
     """1 if the task's setup, the answer and the tests run to their end, in that order."""
     answer = _MAIN.sub("if False:", answer)
-    program = "\n".join([_PRELUDE, task.setup, answer, "", runnable_tests(task.gold) or "assert False", repr(_PASSED)])
+    program = "\n".join([_PRELUDE, task.setup, answer, "", usable_gold("code", task.gold), repr(_PASSED)])
+    program = _FUTURE.sub("", program)
     result = yield SANDBOX, Request(SANDBOX, ({"role": "user", "content": program},), dict(SANDBOX_LIMITS))
+    if result.finish == "error" and _beyond_sandbox(result.text, task):
+        return None
     return float(result.finish == "stop" and result.text == _PASSED)
+
+
+def _beyond_sandbox(error: str, task: Task) -> bool:
+    """Whether a program needed a part of Python that the sandbox lacks, which says nothing of the answer."""
+    if missing := _MISSING.match(error):
+        imported = re.search(rf"\b(?:import|from) {missing[1]}\b", f"{task.setup}\n{task.gold}")
+        return bool(imported or _PURE_MODULES.fullmatch(missing[1]))
+    return bool(_UNSUPPORTED.match(error))
 
 
 def ask_judge(spec: JudgeSpec, model_name: str, task: Task, answer: str) -> Scoring:

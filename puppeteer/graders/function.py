@@ -1,4 +1,4 @@
-"""A user's own grader: a function in a file of the environment's folder. It is the user's code, so it is not sandboxed."""
+"""A user's own grader: a function in the environment's folder. It is the user's code, so it is not sandboxed."""
 
 import importlib.util
 import inspect

@@ -13,7 +13,7 @@ from puppeteer.graders.function import load_function
 from puppeteer.graders.scores import SCORES, algebra
 from puppeteer.router.answers import extract
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.tasks.gold import read_gold, unreadable
+from puppeteer.tasks.gold import usable_gold
 from puppeteer.tasks.spec import ANSWER_KINDS, TasksSpec
 from puppeteer.tasks.task import Task
 
@@ -44,9 +44,7 @@ def load_grader(spec: TasksSpec, folder: Path, model_names: Mapping[str, str]) -
     rule: Callable[[Task, str], Scoring]
     if spec.judge:
         if spec.judge.model not in model_names:
-            raise PuppeteerError(
-                f'{folder / "env.yaml"}: the judge uses the model "{spec.judge.model}"; defined: {", ".join(model_names)}'
-            )
+            raise PuppeteerError(f'tasks.judge uses the model "{spec.judge.model}"; defined: {", ".join(model_names)}')
         rule = partial(ask_judge, spec.judge, model_names[spec.judge.model])
     elif spec.function:
         rule = partial(_without_calls, load_function(spec.function, folder))
@@ -65,7 +63,7 @@ def grade(grader: str, response: str, gold: str) -> Grade:
         cause = f"the {grader} grader needs an environment" if grader in GRADERS else f'unknown grader "{grader}"'
         raise PuppeteerError(f"{cause}; choose from {', '.join(SCORES)}, code")
     task = Task("", "", str(gold), "test")
-    _readable(grader, task.gold)
+    usable_gold(grader, task.gold)
     answer = extract(ANSWER_KINDS[grader], response)
     if answer is None:
         return Grade(None, 0.0)
@@ -75,15 +73,8 @@ def grade(grader: str, response: str, gold: str) -> Grade:
         return Grade(answer, thread.submit(asyncio.run, _in_sandbox(run_tests(task, answer))).result())
 
 
-def _readable(grader: str, gold: str) -> str:
-    wanted = read_gold(grader, gold)
-    if wanted is None:
-        raise PuppeteerError(unreadable(grader, gold))
-    return wanted
-
-
 def _best_match(grader: str, task: Task, answer: str) -> float:
-    return max(SCORES[grader](answer, _readable(grader, gold)) for gold in (task.gold, *task.aliases))
+    return max(SCORES[grader](answer, usable_gold(grader, gold)) for gold in (task.gold, *task.aliases))
 
 
 def _without_calls(score: Callable[[Task, str], float], task: Task, answer: str) -> Scoring:
@@ -95,9 +86,10 @@ async def _in_sandbox(scoring: Scoring) -> float:
     from puppeteer.tools.python import PythonTool
 
     async with aclosing(PythonTool()) as sandbox:
-        try:
-            _, request = next(scoring)
-            while True:
-                _, request = scoring.send(await sandbox.complete(request))
-        except StopIteration as done:
+        result = await sandbox.complete(next(scoring)[1])
+    try:
+        scoring.send(result)
+    except StopIteration as done:
+        if done.value is not None:
             return done.value
+    raise PuppeteerError(f"the sandbox cannot run this program, so it has no score ({result.text})")

@@ -51,10 +51,8 @@ def same_formula(answer: str, gold: str) -> float:
         return 0.0
     # Its time limit is an alarm signal, which only the main thread can take.
     seconds = ALGEBRA_SECONDS if threading.current_thread() is threading.main_thread() else None
-    wanted, found = (
-        library.parse(f"${text}$", [library.LatexExtractionConfig()], parsing_timeout=seconds)
-        for text in (gold, answer)
-    )
+    latex = [library.LatexExtractionConfig()]
+    wanted, found = (library.parse(f"${text}$", latex, parsing_timeout=seconds) for text in (gold, answer))
     return float(library.verify(wanted, found, timeout_seconds=seconds))
 
 

@@ -36,7 +36,7 @@ def _value(negative: bool, written: str, below: str | None) -> str | None:
         value = Decimal(written) / Decimal(below) if below else Decimal(written)
     except DecimalException:
         return None
-    if abs(value - round(value)) < Decimal("1e-9") * min(1, value):  # a program's rounding error
+    if abs(value - round(value)) < Decimal("1e-9") * min(Decimal(1), value):  # a program's rounding error
         value = Decimal(round(value))
     if value != round(value):
         value = Decimal(f"{value:.{max(SIGNIFICANT_DIGITS, value.adjusted() + 3)}g}")

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from puppeteer.router.amounts import NUMBER
 from puppeteer.router.answers import canonical, extract
+from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.passages import stated
 from puppeteer.tasks.spec import ANSWER_KINDS
 from puppeteer.tasks.tables import quoted
@@ -19,7 +20,7 @@ def read_gold(grader: str, gold: str) -> str | None:
     """The canonical form of a gold answer, or None if this grader cannot use it."""
     kind = ANSWER_KINDS[grader]
     if kind == "code":
-        return runnable_tests(gold)
+        return _runnable_tests(gold)
     if kind == "text":
         return gold if gold.strip() else None
     if kind not in _EXPECTED:
@@ -32,7 +33,7 @@ def read_gold(grader: str, gold: str) -> str | None:
 
 
 @lru_cache(maxsize=2**12)
-def runnable_tests(tests: str) -> str | None:
+def _runnable_tests(tests: str) -> str | None:
     """The tests, with a call of each `test_` function. None if they would check nothing, and so pass every answer."""
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -46,6 +47,13 @@ def runnable_tests(tests: str) -> str | None:
     defined = {node.name for node in body if isinstance(node, ast.FunctionDef)}
     starts = any(isinstance(part, ast.Assert | ast.Raise) or getattr(part, "id", None) in defined for part in run)
     return "\n".join([tests, *calls]) if checks and (calls or starts) else None
+
+
+def usable_gold(grader: str, gold: str) -> str:
+    wanted = read_gold(grader, gold)
+    if wanted is None:
+        raise PuppeteerError(unreadable(grader, gold))
+    return wanted
 
 
 def unreadable(grader: str, gold: str | None) -> str:
