@@ -8,10 +8,10 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 from transformers.generation import TopPLogitsWarper
 
+from puppeteer.models.failures import Rejected
+from puppeteer.models.tokens import most_completion_tokens
 from puppeteer.models.types import Reply, Request
 from puppeteer.router.errors import PuppeteerError
-
-DEFAULT_MAX_TOKENS = 512
 
 
 class OneDnnLinear(torch.nn.Module):
@@ -57,10 +57,10 @@ class Decoder:
         tokens = self.tokenizer.apply_chat_template(
             list(request.messages), add_generation_prompt=True, return_dict=False
         )
-        wanted = len(tokens) + request.sampling.get("max_tokens", DEFAULT_MAX_TOKENS)
+        wanted = len(tokens) + most_completion_tokens(request)
         limit = getattr(self.model.config, "max_position_embeddings", wanted)
         if wanted > limit:
-            raise PuppeteerError(
+            raise Rejected(
                 f"{self.name} holds {limit} tokens, but a prompt and its max_tokens need {wanted}; "
                 "shorten the prompt or lower max_tokens"
             )
@@ -90,7 +90,7 @@ class Decoder:
             picked = _pick(logits, sampling, [generators[row] for row in rows])
             for row, token in zip(rows, picked, strict=True):
                 written[row].append(token)
-                if reply := self._finished(written[row], len(prompts[row]), sampling):
+                if reply := self._finished(written[row], len(prompts[row]), requests[row]):
                     replies[row] = reply
             keep = torch.tensor([i for i, row in enumerate(rows) if row not in replies], dtype=torch.long)
             if len(keep) < len(rows):
@@ -118,9 +118,10 @@ class Decoder:
         cache.batch_repeat_interleave(len(prompts))
         return cache, len(known)
 
-    def _finished(self, written: list[int], prompt_tokens: int, sampling: dict[str, Any]) -> Reply | None:
+    def _finished(self, written: list[int], prompt_tokens: int, request: Request) -> Reply | None:
+        sampling = request.sampling
         ended = written[-1] in self.ends
-        full = len(written) >= sampling.get("max_tokens", DEFAULT_MAX_TOKENS)
+        full = len(written) >= most_completion_tokens(request)
         if not (ended or full or sampling.get("stop")):
             return None
         text = self.tokenizer.decode(written, skip_special_tokens=True)

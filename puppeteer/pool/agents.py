@@ -6,13 +6,13 @@
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
+from puppeteer.models.spec import LiveModel, Price
 from puppeteer.models.types import Reply, Request
 from puppeteer.pool.environment import Environment
 from puppeteer.pool.prompts import Role, load_role
-from puppeteer.pool.spec import AgentSpec, LogModel, Price
+from puppeteer.pool.spec import AgentSpec
 from puppeteer.router.answers import extract, visible
-from puppeteer.router.errors import PuppeteerError
-from puppeteer.tools.python import program_in
+from puppeteer.tools.tool import Tool, load_tool
 
 
 @dataclass(frozen=True)
@@ -31,32 +31,58 @@ Performance = Generator[tuple[str, Request], Reply, Step]
 class Agent:
     name: str
     spec: AgentSpec
-    model_name: str
+    model_name: str  # empty for a tool on its own
     price: Price
     role: Role
     extractor: str
+    tool: Tool | None = None
+    then: Role | None = None
+
+    @property
+    def answers(self) -> bool:
+        """Whether its steps can hold an answer at all: a plan does not, nor a list of search results."""
+        return (self.then or self.tool or self.role).answers
+
+    @property
+    def gives_answer(self) -> bool:
+        """Whether a router must be given a step's answer, as reading the step's text would find another."""
+        return self.tool is not None or not self.answers
 
     def perform(self, question: str, read: Sequence[Step] = (), sample: int = 0) -> Performance:
         values = {"question": question, "steps": "\n\n".join(f"[{step.agent}]\n{step.text}" for step in read)}
         if read:
             values |= {"answer": read[-1].answer or "", "draft": read[-1].text}
-        reply = yield self.spec.model, Request(self.model_name, self.role.render(values), self.spec.sampling(), sample)
-        text, result = reply.text, reply
-        if self.spec.tool and reply.finish == "stop":
-            tool = f"tool:{self.spec.tool}"
-            result = yield tool, Request(tool, ({"role": "user", "content": program_in(visible(reply.text))},))
-            text = f"{text}\nOutput: {result.text}"
+        messages = self.role.render(values)
+        parts, cost = [], 0.0
+        sampling = self.spec.sampling() | self.spec.extra
+        if self.spec.model:
+            last = yield self.spec.model, Request(self.model_name, messages, sampling, sample)
+            parts, cost = [last.text], self.price.of(last)
+        else:
+            last = Reply(messages[-1]["content"])
+        if self.tool and last.finish == "stop":
+            last = yield self.tool.backend, self.tool.request(visible(last.text))
+            parts.append(f"Output: {last.text}")
+            cost += self.tool.price.of(last)
+            if self.then and self.spec.model:
+                messages = self.then.render(values | {"output": last.text})
+                last = yield self.spec.model, Request(self.model_name, messages, sampling, sample)
+                parts.append(last.text)
+                cost += self.price.of(last)
         # The last number of a cut-off reply or of a traceback is not an answer.
-        answer = extract(self.extractor, result.text) if result.finish == "stop" else None
-        return Step(self.name, text, answer, self.price.of(reply))
+        answer = extract(self.extractor, last.text) if self.answers and last.finish == "stop" else None
+        return Step(self.name, "\n".join(parts), answer, cost)
 
 
 def load_agents(env: Environment) -> list[Agent]:
+    extractor = env.tasks_spec.extractor
+    used = {spec.tool for spec in env.spec.agents.values() if spec.tool}
+    tools = {name: load_tool(name, env.spec.tool(name), env.folder) for name in used}
     agents = []
     for name, spec in env.spec.agents.items():
-        model = env.spec.models[spec.model]
-        if isinstance(model, LogModel) or env.spec.tasks is None:
-            raise PuppeteerError(f"{env.folder} was imported from logs, so its agents cannot be called")
+        model = env.spec.models.get(spec.model or "")
+        model_name, price = (model.recorded_as, model.price) if isinstance(model, LiveModel) else ("", Price())
         role = load_role(env.folder, spec.role, spec.reads)
-        agents.append(Agent(name, spec, model.name, model.price, role, env.spec.tasks.grader))
+        then = load_role(env.folder, spec.then, spec.reads, after_tool=True) if spec.then else None
+        agents.append(Agent(name, spec, model_name, price, role, extractor, tools.get(spec.tool or ""), then))
     return agents

@@ -1,22 +1,105 @@
-"""The back ends that answer an environment's requests, by the names that `Agent.perform` uses."""
+"""The back ends that answer an environment's requests, by the names that `Agent.perform` and graders use."""
 
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
 
+from puppeteer.models.function import Function, FunctionModel
+from puppeteer.models.keys import read_key
 from puppeteer.models.local import LocalModel
+from puppeteer.models.spec import CallableModel, Limits, LiveModel, OpenAIModel, Price, TransformersModel, VllmModel
 from puppeteer.models.types import Model
 from puppeteer.pool.environment import Environment
-from puppeteer.pool.spec import TransformersModel
+from puppeteer.router.errors import PuppeteerError
+from puppeteer.tools.files import FilesTool
+from puppeteer.tools.folder import list_folder
 from puppeteer.tools.python import PythonTool
+from puppeteer.tools.spec import FilesSpec, McpSpec, SearchSpec, ToolSpec
+
+
+@dataclass(frozen=True)
+class Terms:
+    """On what terms a back end is called."""
+
+    label: str  # where env.yaml defines it
+    price: Price = field(default_factory=Price)
+    limits: Limits = field(default_factory=Limits)
+    paid: bool = False  # whether calling it may run up a bill
+
+
+def backend_terms(env: Environment) -> dict[str, Terms]:
+    """The back ends in use. The sandbox is always among them, as a grader may need it."""
+    agents = env.spec.agents.values()
+    models = {env.tasks_spec.judge_model, *(agent.model for agent in agents)}
+    terms = {
+        name: Terms(f"models.{name}", spec.price, spec, spec.paid)
+        for name, spec in env.spec.models.items()
+        if name in models and isinstance(spec, LiveModel)
+    }
+    for name in dict.fromkeys(["python", *(agent.tool for agent in agents if agent.tool)]):
+        spec, label = env.spec.tool(name), f"tools.{name}"
+        priced = isinstance(spec, McpSpec) and Terms(label, spec.price, spec, spec.price.is_money)
+        terms[f"tool:{name}"] = priced or Terms(label)
+    return terms
 
 
 @asynccontextmanager
-async def open_backends(env: Environment) -> AsyncIterator[dict[str, Model]]:
-    backends: dict[str, Model] = {"tool:python": PythonTool()}
-    for name, spec in env.spec.models.items():
-        if isinstance(spec, TransformersModel):
-            backends[name] = LocalModel(spec.name, spec.device, spec.batch_size)
+async def open_backends(
+    env: Environment, callables: Mapping[str, Function] | None = None
+) -> AsyncIterator[dict[str, Model]]:
+    """Keys are read now, so a missing one stops a run before it pays. Servers and weights wait for the first call."""
+    turn = asyncio.Lock()
+    backends = {}
     async with AsyncExitStack() as stack:
-        for backend in backends.values():
-            stack.push_async_callback(backend.aclose)
+        for name, terms in backend_terms(env).items():
+            if name.startswith("tool:"):
+                backends[name] = _tool(env, env.spec.tool(name.removeprefix("tool:")), terms.label)
+            else:
+                backends[name] = _model(env, name, terms.label, callables or {}, turn)
+            stack.push_async_callback(backends[name].aclose)
         yield backends
+
+
+def _model(env: Environment, name: str, label: str, callables: Mapping[str, Function], turn: asyncio.Lock) -> Model:
+    spec = env.spec.models[name]
+    if isinstance(spec, OpenAIModel):
+        from puppeteer.models.remote import RemoteModel  # the client takes a second to import
+
+        key = read_key(spec.api_key_env, label) if spec.api_key_env else None
+        return RemoteModel(label, spec.name, spec.base_url, key, spec.timeout, spec.max_tokens_as)
+    if isinstance(spec, VllmModel):
+        from puppeteer.models.launched import LaunchedModel
+
+        return LaunchedModel(label, spec, env.folder, turn)
+    if isinstance(spec, TransformersModel):
+        beside = env.folder / spec.name
+        return LocalModel(str(beside) if beside.is_dir() else spec.name, spec.device, spec.batch_size)
+    assert isinstance(spec, CallableModel)
+    if name not in callables:
+        raise PuppeteerError(
+            f"{label} is a Python function, so it runs only through the library; pass callables={{{name!r}: function}}"
+        )
+    return FunctionModel(label, callables[name], spec.timeout)
+
+
+def _tool(env: Environment, spec: ToolSpec, label: str) -> Model:
+    if isinstance(spec, FilesSpec):
+        return FilesTool(list_folder(env.folder / spec.folder, label), spec.max_characters)
+    if isinstance(spec, SearchSpec):
+        with _extra("search", label):
+            from puppeteer.tools.search import SearchTool
+        return SearchTool(label, list_folder(env.folder / spec.folder, label), spec)
+    if isinstance(spec, McpSpec):
+        with _extra("mcp", label):
+            from puppeteer.tools.mcp_server import McpTool
+        return McpTool(label, spec, env.folder)
+    return PythonTool()
+
+
+@contextmanager
+def _extra(name: str, label: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise PuppeteerError(f"{label} needs the `{name}` extra: pip install '.[{name}]'") from error

@@ -5,9 +5,14 @@ from pathlib import Path
 
 import yaml
 
+from puppeteer.graders import Grader, load_grader
+from puppeteer.models.spec import LiveModel
 from puppeteer.pool.spec import EnvSpec
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.shipped_files import shipped
+from puppeteer.tasks.loading import load_tasks
+from puppeteer.tasks.spec import TasksSpec
+from puppeteer.tasks.task import Task
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,19 @@ class Environment:
     @property
     def recording_path(self) -> Path:
         return self.folder / "recording.sqlite"
+
+    def tasks(self) -> list[Task]:
+        return load_tasks(self.tasks_spec, self.folder)
+
+    def grader(self) -> Grader:
+        names = {name: model.recorded_as for name, model in self.spec.models.items() if isinstance(model, LiveModel)}
+        return load_grader(self.tasks_spec, self.folder, names)
+
+    @property
+    def tasks_spec(self) -> TasksSpec:
+        if self.spec.tasks is None:
+            raise PuppeteerError(f"{self.folder} was imported from logs, so its agents cannot be called")
+        return self.spec.tasks
 
 
 def load_environment(env: str | Path) -> Environment:

@@ -1,45 +1,64 @@
-"""Roles: prompt files that list messages, with $question, $answer, $draft and $steps filled in as plain text."""
+"""Roles: prompt files that list messages, with $question, $answer, $draft, $steps and $output filled in as text."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
+from typing import Annotated, Literal
 
-import yaml
+from pydantic import Field
 
 from puppeteer.models.types import Message
+from puppeteer.pool.spec import suggestion
+from puppeteer.pool.yaml_files import read_yaml
 from puppeteer.router.errors import PuppeteerError
+from puppeteer.schema import Section
+
+BUILT_IN = Path(__file__).with_name("roles")
 
 # What a prompt may use, by what its agent reads.
 PLACEHOLDERS = {"task": {"question"}, "latest": {"question", "answer", "draft"}, "steps": {"question", "steps"}}
+_NEEDS = {"answer": "reads: latest", "draft": "reads: latest", "steps": "reads: steps", "output": "then"}
+
+_Turn = Annotated[dict[Literal["system", "user", "assistant"], str], Field(min_length=1)]
+
+
+class _RoleFile(Section):
+    messages: Annotated[list[_Turn], Field(min_length=1)]
+    answers: bool = True
 
 
 @dataclass(frozen=True)
 class Role:
     messages: tuple[tuple[str, Template], ...]
+    answers: bool = True  # false for a plan or a summary, whose last number is no answer
 
     def render(self, values: Mapping[str, str]) -> tuple[Message, ...]:
         return tuple({"role": speaker, "content": text.safe_substitute(values)} for speaker, text in self.messages)
 
 
-def load_role(folder: Path, name: str | None, reads: str) -> Role:
-    """With no name, the question is sent as it is."""
+def load_role(folder: Path, name: str | None, reads: str, after_tool: bool = False) -> Role:
+    """The environment's own file, or else the built-in one. With no name, the question is sent as it is."""
     if name is None:
+        if reads != "task":
+            raise PuppeteerError(f"an agent with `reads: {reads}` needs a role that shows it what it reads")
         return Role((("user", Template("$question")),))
-    file = folder / "prompts" / f"{name}.yaml"
-    try:
-        role = Role(
-            tuple(
-                (speaker, Template(str(text)))
-                for message in yaml.safe_load(file.read_bytes())
-                for speaker, text in message.items()
-            )
+    files = {file.stem: file for place in (BUILT_IN, folder / "prompts") for file in sorted(place.glob("*.yaml"))}
+    if name not in files:
+        raise PuppeteerError(
+            f'there is no role "{name}"; {suggestion(name, files)} (or write {folder / "prompts" / name}.yaml)'
         )
-    except FileNotFoundError:
-        raise PuppeteerError(f'the role "{name}" has no prompt file; write {file}') from None
-    except (yaml.YAMLError, AttributeError, TypeError) as error:
-        raise PuppeteerError(f"{file} must be a YAML list of messages such as `- user: $question`") from error
-    used = {word for _, text in role.messages for word in text.get_identifiers()}
-    if unavailable := used & set().union(*PLACEHOLDERS.values()) - PLACEHOLDERS[reads]:
-        raise PuppeteerError(f"{file} uses ${min(unavailable)}, which an agent with `reads: {reads}` cannot see")
-    return role
+    written = read_yaml(files[name])
+    if not isinstance(written, list | dict):
+        raise PuppeteerError(f"{files[name]} must be a YAML list of messages such as `- user: $question`")
+    spec = _RoleFile.checked({"messages": written} if isinstance(written, list) else written, files[name])
+    messages = tuple((speaker, Template(text)) for turn in spec.messages for speaker, text in turn.items())
+    used = {word for _, text in messages for word in text.get_identifiers()}
+    available = PLACEHOLDERS[reads] | ({"output"} if after_tool else set())
+    if unavailable := (used & set(_NEEDS)) - available:
+        word = min(unavailable)
+        raise PuppeteerError(f'the role "{name}" uses ${word}, which needs `{_NEEDS[word]}` where its agent is defined')
+    if not used & available:
+        wanted = " or ".join(f"${word}" for word in sorted(available))
+        raise PuppeteerError(f"{files[name]} would send the same prompt for every task; put {wanted} in it")
+    return Role(messages, spec.answers)

@@ -1,64 +1,55 @@
-"""The schema of env.yaml. Unknown keys are errors, and `kind` is a closed set: a file never names code to run."""
+"""The schema of env.yaml. Unknown keys are errors, and `kind` is a closed set."""
 
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, JsonValue, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
-from puppeteer.models.types import Reply
+from puppeteer.models.spec import LiveModel, LogModel, ModelSpec, Price
 from puppeteer.schema import Section
 from puppeteer.tasks.spec import TasksSpec
+from puppeteer.tools.spec import PythonSpec, ToolSpec
 
+__all__ = ["AgentSpec", "EnvSpec", "LogModel", "OutcomesSpec", "Price", "WorkflowSpec", "conflicts", "suggestion"]
 
-class Price(Section):
-    """The parts add up. An empty price is free."""
-
-    input: NonNegativeFloat = 0  # per million prompt tokens
-    output: NonNegativeFloat = 0  # per million completion tokens, reasoning included
-    cached: NonNegativeFloat | None = None  # per million cached prompt tokens; `input` if not given
-    call: NonNegativeFloat = 0  # per call
-    parameters: NonNegativeFloat = 0  # in billions: a call costs this times its tokens, in millions
-
-    def of_tokens(self, prompt: Any, completion: Any, cached: Any = 0) -> Any:
-        """The cost of one call, or of an array of calls."""
-        cached_price = self.input if self.cached is None else self.cached
-        billed = (prompt - cached) * self.input + cached * cached_price + completion * self.output
-        return self.call + (billed + (prompt + completion) * self.parameters) / 1e6
-
-    def of(self, reply: Reply) -> float:
-        return float(self.of_tokens(reply.prompt_tokens, reply.completion_tokens, reply.cached_tokens))
-
-
-class LogModel(Section):
-    """A model known only from imported logs. It cannot be called."""
-
-    kind: Literal["log"]
-    price: Price | None = None  # needed where the logs hold tokens rather than costs
-
-
-class TransformersModel(Section):
-    kind: Literal["transformers"]
-    name: str  # a Hugging Face name or a folder
-    price: Price
-    device: str = "auto"
-    batch_size: PositiveInt = 32
-
-
-ModelSpec = Annotated[LogModel | TransformersModel, Field(discriminator="kind")]
+_SAMPLING = {"max_tokens", "temperature", "top_p", "stop"}
+# These would change what a call costs or returns, behind the back of the reservation made for it.
+_RESERVED = {*_SAMPLING, "model", "messages", "max_completion_tokens", "n", "n_predict", "best_of", "stream", "tools"}
 
 
 class AgentSpec(Section):
-    model: str
-    role: str | None = None  # a file of prompts/, without .yaml
+    model: str | None = None  # none for a tool on its own, which is given the role's last message
+    role: str | None = None  # a file of prompts/, without .yaml, or a built-in role
     reads: Literal["task", "latest", "steps"] = "task"  # the task alone, the latest answer, or the last k steps
-    tool: Literal["python"] | None = None  # runs the reply; the answer is read from its output
+    tool: str | None = None  # python, or a key of `tools`; it is given the model's reply
+    then: str | None = None  # a role in which the model reads the tool's $output and answers
     calls: PositiveInt = 1  # per episode; an agent that reads only the task gives a new sample each time
     max_tokens: PositiveInt | None = None
     temperature: NonNegativeFloat | None = None
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
     stop: list[str] | None = None
+    extra: dict[str, JsonValue] = Field(default_factory=dict)  # more fields for the request, such as reasoning_effort
 
     def sampling(self) -> dict[str, Any]:
-        return self.model_dump(include={"max_tokens", "temperature", "top_p", "stop"}, exclude_none=True)
+        return self.model_dump(include=_SAMPLING, exclude_none=True)
+
+    @field_validator("extra")
+    @classmethod
+    def _not_reserved(cls, extra: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if reserved := _RESERVED & set(extra):
+            raise ValueError(f"{min(reserved)} cannot be set here; Puppeteer sets it, from the agent's own settings")
+        return extra
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.model is None and self.tool is None:
+            raise ValueError("give a `model`, a `tool`, or both")
+        if self.then and not (self.model and self.tool):
+            raise ValueError("`then` has the model read a tool's output, so it needs both `model` and `tool`")
+        if self.model is None and (self.sampling() or self.extra):
+            raise ValueError("sampling settings need a `model`")
+        return self
 
 
 class OutcomesSpec(Section):
@@ -66,7 +57,7 @@ class OutcomesSpec(Section):
 
     path: str
     extractor: str | None = None  # how the router reads an answer from a reply; none if the caller must
-    given_by: list[str] = []  # agents whose answers the caller must pass, as the extractor cannot read their replies
+    given_by: list[str] = Field(default_factory=list)  # agents whose replies the extractor cannot read
 
 
 class WorkflowSpec(Section):
@@ -80,20 +71,72 @@ class EnvSpec(Section):
     tasks: TasksSpec | None = None
     outcomes: OutcomesSpec | None = None
     models: Annotated[dict[str, ModelSpec], Field(min_length=1)]
+    tools: dict[str, ToolSpec] = Field(default_factory=dict)
     agents: Annotated[dict[str, AgentSpec], Field(min_length=1)]
     workflow: WorkflowSpec = WorkflowSpec()
 
+    def tool(self, name: str) -> ToolSpec:
+        return {"python": PythonSpec(), **self.tools}[name]
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if (self.tasks is None) == (self.outcomes is None):
-            raise ValueError("give either `tasks` (to record) or `outcomes` (imported logs)")
-        for name, agent in self.agents.items():
-            if agent.model not in self.models:
-                raise ValueError(f'agent {name} uses the model "{agent.model}"; defined: {", ".join(self.models)}')
-            if (self.models[agent.model].kind == "log") != (self.outcomes is not None):
-                raise ValueError(f"agent {name}: models of kind log go with `outcomes`, and all others with `tasks`")
-            if self.outcomes and agent.reads != "task":
-                raise ValueError(f"agent {name}: logs do not say which draft a call read, so `reads` must be task")
-        if all(agent.reads != "task" for agent in self.agents.values()):
-            raise ValueError("no agent reads the task alone, so none could go first")
+        if found := list(conflicts({name: value for name, value in self if value is not None})):
+            raise ValueError("\n  ".join(found))
         return self
+
+
+def suggestion(word: object, choices: Iterable[str]) -> str:
+    names = list(choices)
+    close = difflib.get_close_matches(str(word), names, 1)
+    return f"did you mean {close[0]}?" if close else f"choose from {', '.join(names)}"
+
+
+def conflicts(sections: Mapping[str, Any]) -> Iterator[str]:
+    """Mistakes between the sections that were given. None stands for an entry with mistakes of its own."""
+    models, tools, agents = (sections.get(name, {}) for name in ("models", "tools", "agents"))
+    logged = "outcomes" in sections
+    if logged == ("tasks" in sections):
+        yield "give either `tasks` (to record) or `outcomes` (imported logs)"
+    for name, agent in agents.items():
+        if agent:
+            yield from (f"agents.{name}: {text}" for text in _agent_conflicts(agent, models, tools, logged))
+    if agents and all(agent and agent.reads != "task" for agent in agents.values()):
+        yield "agents: none reads the task alone, so none could go first"
+    if (tasks := sections.get("tasks")) and tasks.judge_model and models:
+        if tasks.judge_model not in models:
+            yield f'tasks.judge: there is no model "{tasks.judge_model}"; {suggestion(tasks.judge_model, models)}'
+        elif isinstance(models[tasks.judge_model], LogModel):
+            yield "tasks.judge: a model of kind log cannot be called"
+    if tools.get("python") and tools["python"].kind != "python":
+        yield "tools.python: that name belongs to the sandbox; choose another"
+    yield from _model_conflicts(models)
+
+
+def _agent_conflicts(
+    agent: AgentSpec, models: Mapping[str, Any], tools: Mapping[str, Any], logged: bool
+) -> Iterator[str]:
+    if models and agent.model is not None and agent.model not in models:
+        yield f'there is no model "{agent.model}"; {suggestion(agent.model, models)}'
+    if agent.tool not in (None, "python", *tools):
+        yield f'there is no tool "{agent.tool}"; {suggestion(agent.tool, ["python", *tools])}'
+    if model := models.get(agent.model or ""):
+        if isinstance(model, LogModel) != logged:
+            yield "models of kind log go with `outcomes`, and all others with `tasks`"
+        if agent.extra and model.kind not in ("openai", "vllm"):
+            yield f"`extra` is sent to a server, and a model of kind {model.kind} has none"
+    if logged and (agent.reads != "task" or agent.tool):
+        yield "logs do not say which draft a call read or what it ran, so leave out `reads` and `tool`"
+
+
+def _model_conflicts(models: Mapping[str, Any]) -> Iterator[str]:
+    first: dict[str, str] = {}
+    for name, model in models.items():
+        if name.startswith("tool:"):
+            yield f"models.{name}: names that start with tool: belong to tools; choose another"
+        if isinstance(model, LiveModel):
+            other = first.setdefault(model.recorded_as, name)
+            if other != name:
+                yield (
+                    f'models.{name}: it has the name of models.{other}, "{model.name}", so they would share recorded '
+                    "replies; list replicas in one base_url, or give one of them a `version`"
+                )

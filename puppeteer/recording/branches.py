@@ -3,7 +3,7 @@
 This is the pool workflow's masks seen from the other side: a test walks the masks and finds no step missing here.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from puppeteer.pool.agents import Step
@@ -22,6 +22,9 @@ class Branch(NamedTuple):
         """The length of the chain of readers that ends here."""
         return 1 + max(step.level for step in self.read) if self.read else 0
 
+    def steps_read(self, known: Mapping["Branch", Step | None]) -> list[Step]:
+        return [step for earlier in self.read if (step := known[earlier])]
+
 
 def open_branches(
     agents: Sequence[AgentSpec], workflow: WorkflowSpec, known: Mapping[Branch, Step | None]
@@ -33,15 +36,26 @@ def open_branches(
         if agent.reads == "latest":
             found += [Branch(a, 0, (draft,)) for draft in drafts if _calls_in_chain(draft, a) < agent.calls]
     if any(agent.reads == "steps" for agent in agents):
-        found += _walk(agents, workflow, known, ())
+        found += _sequels(agents, workflow, known, ())
     return [branch for branch in dict.fromkeys(found) if branch not in known]
+
+
+def walk(
+    agents: Sequence[AgentSpec], workflow: WorkflowSpec, take: Callable[[Branch, Sequence[Step]], Step | None]
+) -> dict[Branch, Step | None]:
+    """Every step of one task, each after those that it reads. `take` makes a step from those, or finds it."""
+    known: dict[Branch, Step | None] = {}
+    while branches := open_branches(agents, workflow, known):
+        for branch in branches:
+            known[branch] = take(branch, branch.steps_read(known))
+    return known
 
 
 def _calls_in_chain(branch: Branch, agent: int) -> int:
     return (branch.agent == agent) + max((_calls_in_chain(step, agent) for step in branch.read), default=0)
 
 
-def _walk(
+def _sequels(
     agents: Sequence[AgentSpec], workflow: WorkflowSpec, known: Mapping[Branch, Step | None], past: tuple[Branch, ...]
 ) -> Iterator[Branch]:
     """Every step that can follow `past`, and so on while an agent that reads the steps could still be called."""
@@ -61,4 +75,4 @@ def _walk(
             continue
         yield branch
         if known.get(branch) and len(past) < min(workflow.depth, workflow.max_steps - 1):
-            yield from _walk(agents, workflow, known, (*past, branch))
+            yield from _sequels(agents, workflow, known, (*past, branch))

@@ -1,40 +1,228 @@
-"""Calls through the recording: a stored call is never made again, and one in flight is shared."""
+"""Calls through the recording: a stored call is never made again, one in flight is shared, and a failure is not stored.
+
+This is the only layer that retries, and the only one that spends.
+"""
 
 import asyncio
-from collections.abc import Mapping
+import logging
+from collections.abc import AsyncIterator, Generator, Mapping
+from contextlib import asynccontextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import TypeVar
 
+from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_exponential, wait_random
+
+from puppeteer.models.failures import Down, Outage, OverBudget, Rejected, SpendLimit, Transient
+from puppeteer.models.function import Function
 from puppeteer.models.types import Model, Reply, Request
-from puppeteer.pool.agents import Performance, Step
+from puppeteer.pool.backends import Terms, backend_terms, open_backends
+from puppeteer.pool.environment import Environment
+from puppeteer.recording.lanes import Lane
+from puppeteer.recording.spending import Budget, agreed_limit
 from puppeteer.recording.store import Store
+from puppeteer.router.errors import PuppeteerError
+
+__all__ = [
+    "Budget",
+    "Caller",
+    "Down",
+    "Outage",
+    "OverBudget",
+    "Rejected",
+    "SpendLimit",
+    "Store",
+    "agreed_limit",
+    "open_caller",
+]
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+DEFAULT_CONCURRENCY = 64
+LONGEST_BACKOFF = 30.0
+DOWN_AFTER = 10  # calls' worth of failed attempts
+GRACE_SECONDS = 3.0  # how long closing waits for replies, after Ctrl-C or where they cost no money
+
+
+@dataclass(eq=False)
+class _Flight:
+    """A call that is being paid for, on behalf of everyone who waits for it."""
+
+    lane: Lane
+    request: Request
+    task: "asyncio.Task[Reply]" = field(init=False)
+    waiters: int = 0
+    sent: bool = False  # an attempt is with the model now
 
 
 class Caller:
-    def __init__(self, store: Store, backends: Mapping[str, Model], concurrency: int) -> None:
-        self.store, self.backends = store, backends
-        self.calls_made = 0
-        self._slots = asyncio.Semaphore(concurrency)
-        self._in_flight: dict[bytes, asyncio.Task[Reply]] = {}
+    def __init__(
+        self,
+        store: Store,
+        backends: Mapping[str, Model],
+        terms: Mapping[str, Terms],
+        concurrency: int = DEFAULT_CONCURRENCY,
+        max_spend: float | None = None,
+    ) -> None:
+        if concurrency < 1:
+            raise PuppeteerError(f"concurrency must be 1 or more, not {concurrency}")
+        self.store, self.max_spend = store, max_spend
+        self.calls_made = 0  # new replies, from tools too
+        self.calls_estimated = 0  # those among them whose tokens the server did not report
+        self.spent = 0.0  # on those replies
+        self.maybe_spent = 0.0  # the most that attempts without a reply can have cost; it counts towards max_spend
+        slots = asyncio.Semaphore(concurrency)
+        self._lanes = {name: Lane(model, terms[name], slots) for name, model in backends.items()}
+        self._cap = Budget(max_spend)
+        self._flights: dict[bytes, _Flight] = {}
+        self._stopped: str | None = None  # why no further call may go out
 
-    async def run(self, performance: Performance) -> Step:
+    async def run(self, calls: Generator[tuple[str, Request], Reply, T], budget: Budget | None = None) -> T:
+        """Drive `Agent.perform` or `Grader.scoring` to its result.
+
+        Raises Outage if a call got no reply, and OverBudget or SpendLimit in place of a call that might pass a cap.
+        Any other PuppeteerError, such as a refused key, will come again.
+        """
         try:
-            call = next(performance)
+            call = next(calls)
             while True:
-                call = performance.send(await self.call(*call))
+                call = calls.send(await self.call(*call, budget))
         except StopIteration as done:
             return done.value
 
-    async def call(self, backend: str, request: Request) -> Reply:
+    async def call(self, backend: str, request: Request, budget: Budget | None = None) -> Reply:
+        """A stored call is charged to `budget` like a new one, so that an episode repeats exactly."""
+        lane = self._lanes[backend]
+        if budget is None:
+            return await self._reply(lane, request)
+        cost = most = lane.terms.price.most(request)
+        if not await budget.reserve(most):
+            raise OverBudget(
+                f"a call to {lane.terms.label} can cost {most:.3g}, and {budget.limit - budget.spent:.3g} of the "
+                "budget is left; raise the budget, or lower the agent's max_tokens"
+            )
+        try:
+            reply = await self._reply(lane, request)
+            cost = lane.terms.price.of(reply)
+            return reply
+        except PuppeteerError:
+            cost = 0
+            raise
+        finally:  # a call that was left while in flight goes on, so it is charged in full
+            budget.settle(most, cost)
+
+    async def _reply(self, lane: Lane, request: Request) -> Reply:
         if stored := self.store.get(request):
             return stored
-        if request.key not in self._in_flight:
-            self._in_flight[request.key] = asyncio.create_task(self._pay(backend, request))
-        return await self._in_flight[request.key]
-
-    async def _pay(self, backend: str, request: Request) -> Reply:
+        flight = self._flights.get(request.key)
+        if flight is None:
+            flight = self._flights[request.key] = _Flight(lane, request)
+            flight.task = asyncio.create_task(self._pay(flight))
+            flight.task.add_done_callback(lambda task: task.cancelled() or task.exception())  # all may have left
+        flight.waiters += 1
         try:
-            async with self._slots:
-                reply = await self.backends[backend].complete(request)
-            self.calls_made += 1
-            return self.store.put(request, reply)
+            return await asyncio.shield(flight.task)
         finally:
-            del self._in_flight[request.key]
+            flight.waiters -= 1
+            if not flight.waiters and not flight.sent:
+                self._forget(flight)
+                flight.task.cancel()
+
+    def _forget(self, flight: _Flight) -> None:
+        if self._flights.get(flight.request.key) is flight:
+            del self._flights[flight.request.key]
+
+    async def _pay(self, flight: _Flight) -> Reply:
+        lane, limits = flight.lane, flight.lane.terms.limits
+        retrying = AsyncRetrying(
+            retry=retry_if_exception_type(Transient),
+            stop=stop_after_attempt(limits.attempts) | (lambda _: not flight.waiters),  # type: ignore[operator]
+            wait=wait_exponential(limits.backoff, LONGEST_BACKOFF) + wait_random(0, limits.backoff),
+            reraise=True,
+        )
+        try:
+            return await retrying(self._attempt, flight)
+        except Transient as failure:
+            kind = Down if lane.failed_attempts >= DOWN_AFTER * limits.attempts else Outage
+            raise kind(f"{lane.terms.label} gave no reply (attempts: {limits.attempts}): {failure}") from failure
+        finally:
+            self._forget(flight)
+
+    async def _attempt(self, flight: _Flight) -> Reply:
+        lane, request = flight.lane, flight.request
+        if lane.terms.paid and self.max_spend is None:
+            raise SpendLimit(f"{lane.terms.label} costs money; give max_spend, the most that this run may spend")
+        most = lane.terms.price.most(request)
+        async with lane.turn(request):
+            if not await self._cap.reserve(most):
+                raise SpendLimit(
+                    f"stopped at max_spend={self.max_spend:g}: {self._cap.spent:.3g} is spent, and the next call to "
+                    f"{lane.terms.label} can cost {most:.3g}. No paid call is lost; run again to spend more"
+                )
+            cost = 0.0
+            try:
+                if self._stopped:
+                    raise PuppeteerError(self._stopped)
+                if stored := self.store.get(request):  # another process may have paid for it meanwhile
+                    return stored
+                flight.sent = True
+                reply = await lane.send(request)
+                cost = lane.terms.price.of(reply)
+                return self._keep(request, reply, cost)
+            except Transient as failure:
+                cost = most if failure.maybe_billed else 0.0
+                self.maybe_spent += cost
+                raise
+            finally:
+                flight.sent = False
+                self._cap.settle(most, cost)
+
+    def _keep(self, request: Request, reply: Reply, cost: float) -> Reply:
+        self.calls_made += 1
+        self.calls_estimated += reply.estimated
+        self.spent += cost
+        try:
+            return self.store.put(request, reply)
+        except PuppeteerError as failure:
+            self._stopped = str(failure)  # more calls would be paid for and lost
+            raise
+
+    async def aclose(self) -> None:
+        """Send nothing more, and store the replies that are on their way: they are billed whether or not we wait."""
+        self._stopped = self._stopped or "the caller is closed"
+        flights = list(self._flights.values())
+        sent = [flight for flight in flights if flight.sent]
+        current = asyncio.current_task()
+        patient = any(flight.lane.terms.paid for flight in sent) and not (current and current.cancelling())
+        try:
+            if sent:
+                log.info("Waiting for %d calls in flight", len(sent))
+                await asyncio.wait([flight.task for flight in sent], timeout=None if patient else GRACE_SECONDS)
+        finally:
+            for flight in flights:
+                flight.task.cancel()
+            await asyncio.gather(*(flight.task for flight in flights), return_exceptions=True)
+
+
+@asynccontextmanager
+async def open_caller(
+    env: Environment,
+    *,
+    concurrency: int = DEFAULT_CONCURRENCY,
+    max_spend: float | None = None,
+    callables: Mapping[str, Function] | None = None,
+    store: Store | None = None,
+) -> AsyncIterator[Caller]:
+    """A caller for an environment's agents and grader.
+
+    `concurrency` bounds all calls in flight. `max_spend` caps what this caller pays for new calls; without it, paid
+    models are refused (`agreed_limit` asks the user, and `math.inf` waives the cap). `callables` has a function for
+    each model of kind callable. `store` is the environment's recording by default; `Store()` keeps nothing on disk.
+    """
+    async with open_backends(env, callables) as backends:
+        with nullcontext(store) if store else Store(env.recording_path, writable=True) as opened:
+            caller = Caller(opened, backends, backend_terms(env), concurrency, max_spend)
+            try:
+                yield caller
+            finally:
+                await caller.aclose()

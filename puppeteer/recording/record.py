@@ -1,45 +1,114 @@
-"""Filling a recording: every step of every task, to the workflow's depth."""
+"""Filling a recording: every step of every task, to the workflow's depth, with the calls that score it."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 
+from filelock import AsyncFileLock, Timeout
 from tqdm import tqdm
 
+from puppeteer.graders import Grader
+from puppeteer.models.function import Function
 from puppeteer.pool.agents import Agent, Step, load_agents
-from puppeteer.pool.backends import open_backends
 from puppeteer.pool.environment import Environment
 from puppeteer.pool.spec import WorkflowSpec
 from puppeteer.recording.branches import Branch, open_branches
-from puppeteer.recording.caller import Caller
-from puppeteer.recording.store import Store
-from puppeteer.tasks.loading import load_tasks
+from puppeteer.recording.caller import DEFAULT_CONCURRENCY, Caller, Down, Outage, SpendLimit, open_caller
 from puppeteer.tasks.task import Task
 
-
-async def record(env: Environment, concurrency: int = 256) -> int:
-    """Make the calls that the recording lacks, and return their number."""
-    agents = load_agents(env)
-    assert env.spec.tasks
-    tasks = load_tasks(env.spec.tasks, env.folder)
-    with Store(env.recording_path, writable=True) as store, tqdm(total=len(tasks), unit="task") as progress:
-        async with open_backends(env) as backends:
-            caller = Caller(store, backends, concurrency)
-
-            async def work(queue: Iterator[Task]) -> None:
-                for task in queue:
-                    await _record_task(task, agents, env.spec.workflow, caller)
-                    progress.update()
-
-            queue = iter(tasks)
-            await asyncio.gather(*(work(queue) for _ in range(concurrency)))
-    return caller.calls_made
+log = logging.getLogger(__name__)
 
 
-async def _record_task(task: Task, agents: Sequence[Agent], workflow: WorkflowSpec, caller: Caller) -> None:
-    known: dict[Branch, Step] = {}
-    while branches := open_branches([agent.spec for agent in agents], workflow, known):
-        steps = [
-            caller.run(agents[branch.agent].perform(task.question, [known[b] for b in branch.read], branch.sample))
-            for branch in branches
-        ]
-        known.update(zip(branches, await asyncio.gather(*steps), strict=True))
+@dataclass(frozen=True)
+class Summary:
+    tasks: int
+    covered: int  # tasks with every step recorded
+    calls_made: int
+    calls_estimated: int
+    spent: float
+    maybe_spent: float
+    missing: dict[str, str]  # by task id, why a step has no reply
+    stopped: str | None  # why the run ended before its last task
+
+
+@dataclass
+class _Recorder:
+    agents: Sequence[Agent]
+    grader: Grader
+    workflow: WorkflowSpec
+    caller: Caller
+    covered: int = 0
+    missing: dict[str, str] = field(default_factory=dict)
+
+    async def work(self, queue: Iterator[Task], progress: tqdm) -> None:
+        for task in queue:
+            known: dict[Branch, Step | None] = {}
+            while branches := open_branches([agent.spec for agent in self.agents], self.workflow, known):
+                async with asyncio.TaskGroup() as group:
+                    steps = [group.create_task(self._step(task, branch, known)) for branch in branches]
+                known.update(zip(branches, (step.result() for step in steps), strict=True))
+            self.covered += all(known.values())
+            progress.set_postfix_str(f"spent {self.caller.spent:.3g}", refresh=False)
+            progress.update()
+
+    async def _step(self, task: Task, branch: Branch, known: Mapping[Branch, Step | None]) -> Step | None:
+        read = branch.steps_read(known)
+        try:
+            step = await self.caller.run(self.agents[branch.agent].perform(task.question, read, branch.sample))
+            await self.caller.run(self.grader.scoring(task, step.answer))
+        except Down:
+            raise
+        except Outage as outage:
+            self.missing[task.task_id] = str(outage)
+            return None
+        return step
+
+
+async def record(
+    env: Environment,
+    concurrency: int = DEFAULT_CONCURRENCY,
+    max_spend: float | None = None,
+    limit: int | None = None,
+    callables: Mapping[str, Function] | None = None,
+) -> Summary:
+    """Make the calls that the recording lacks, for the first `limit` tasks or for all."""
+    agents, grader, tasks = load_agents(env), env.grader(), env.tasks()[:limit]
+    stopped = None
+    async with (
+        _alone(env),
+        open_caller(env, concurrency=concurrency, max_spend=max_spend, callables=callables) as caller,
+    ):
+        recorder = _Recorder(agents, grader, env.spec.workflow, caller)
+        queue = iter(tasks)
+        try:
+            with tqdm(total=len(tasks), unit="task", disable=None) as progress:
+                async with asyncio.TaskGroup() as group:
+                    # Twice the slots, so that a call is always waiting when one comes free.
+                    for _ in range(min(2 * concurrency, len(tasks))):
+                        group.create_task(recorder.work(queue, progress))
+        except ExceptionGroup as failures:
+            first: Exception = failures
+            while isinstance(first, ExceptionGroup):
+                first = first.exceptions[0]
+            if not isinstance(first, SpendLimit | Down):
+                raise first from first.__cause__
+            stopped = str(first)
+    paid = caller.calls_made, caller.calls_estimated, caller.spent, caller.maybe_spent
+    return Summary(len(tasks), recorder.covered, *paid, recorder.missing, stopped)
+
+
+@asynccontextmanager
+async def _alone(env: Environment) -> AsyncIterator[None]:
+    """Two recorders would go through the same tasks in the same order, and pay for everything twice."""
+    lock = AsyncFileLock(env.recording_path.with_suffix(".lock"))
+    try:
+        await lock.acquire(timeout=0)
+    except Timeout:
+        log.info("Another `record` is filling %s; waiting for it to end", env.recording_path)
+        await lock.acquire()
+    try:
+        yield
+    finally:
+        await lock.release()

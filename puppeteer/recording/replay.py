@@ -1,33 +1,34 @@
 """An environment's recorded steps as rows, without making a call. A miss is left out, never invented."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import polars as pl
 
-from puppeteer.graders import load_grader
+from puppeteer.models.failures import Outage
 from puppeteer.models.types import Reply, Request
 from puppeteer.pool.agents import Step, load_agents
 from puppeteer.pool.environment import Environment
-from puppeteer.recording.branches import Branch, open_branches
+from puppeteer.recording.branches import Branch, walk
 from puppeteer.recording.outcomes import read_outcomes
 from puppeteer.recording.store import Store
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.tasks.loading import load_tasks
+from puppeteer.tasks.task import Task
 
 T = TypeVar("T")
 
 STEP_SCHEMA = pl.Schema(
     {
-        "task": pl.Int32,  # a row of `tasks`
-        "agent": pl.Int32,  # in the order of env.yaml
-        "sample": pl.Int32,
+        "task": pl.Int32(),  # a row of `tasks`
+        "agent": pl.Int32(),  # in the order of env.yaml
+        "sample": pl.Int32(),
         "read": pl.List(pl.Int32),  # the rows of the steps that this one read, oldest first
-        "text": pl.String,
-        "answer": pl.String,
-        "score": pl.Float64,
-        "cost": pl.Float64,
+        "text": pl.String(),
+        "answer": pl.String(),
+        "score": pl.Float64(),
+        "cost": pl.Float64(),
     }
 )
 
@@ -55,12 +56,12 @@ def _from_logs(env: Environment) -> Recorded:
         rows = logs.filter((pl.col("agent") == name) & (pl.col("sample") < agent.calls))
         if rows.is_empty():
             raise PuppeteerError(f"{env.folder / 'env.yaml'}: the imported calls have none by the agent {name}")
-        cost, price = pl.col("cost"), env.spec.models[agent.model].price
+        cost, price = pl.col("cost"), env.spec.models[agent.model or ""].price
         if rows["cost"].has_nulls():
             if price is None:
                 raise PuppeteerError(
-                    f"{env.folder / 'env.yaml'}: the calls of {name} have tokens but no cost; give models.{agent.model} "
-                    "a price such as {input: 0.1, output: 0.4}, per million tokens"
+                    f"{env.folder / 'env.yaml'}: the calls of {name} have tokens but no cost; "
+                    f"give models.{agent.model} a price such as {{input: 0.1, output: 0.4}}, per million tokens"
                 )
             cost = cost.fill_null(price.of_tokens(pl.col("prompt_tokens"), pl.col("completion_tokens")))
         calls.append(rows["sample"].n_unique())
@@ -73,41 +74,47 @@ def _from_logs(env: Environment) -> Recorded:
 
 
 def _from_store(env: Environment) -> Recorded:
-    assert env.spec.tasks
     if not env.recording_path.exists():
         raise PuppeteerError(f"{env.folder} has no recording yet; run `puppeteer record env={env.folder}`")
-    agents = load_agents(env)
-    grader = load_grader(env.spec.tasks, env.folder, {agent.spec.model: agent.model_name for agent in agents})
-    task_rows, step_rows = [], []  # type: ignore[var-annotated]
+    agents, grader = load_agents(env), env.grader()
+    task_rows: list[tuple[Any, ...]] = []
+    step_rows: list[tuple[Any, ...]] = []
+    row_of: dict[Branch, int] = {}
+
+    def stored(_: str, request: Request) -> Reply | None:
+        return store.get(request)
+
+    def take(task: Task, branch: Branch, read: Sequence[Step]) -> Step | None:
+        step = replay(agents[branch.agent].perform(task.question, read, branch.sample), stored)
+        score = replay(grader.scoring(task, step.answer), stored) if step else None
+        if step is None or score is None:
+            return None
+        row_of[branch] = len(step_rows)
+        rows = [row_of[earlier] for earlier in branch.read]
+        step_rows.append((len(task_rows), *branch[:2], rows, step.text, step.answer, score, step.cost))
+        return step
+
     with Store(env.recording_path) as store:
-        for index, task in enumerate(load_tasks(env.spec.tasks, env.folder)):
-            known: dict[Branch, Step | None] = {}
-            row_of: dict[Branch, int] = {}
-            while branches := open_branches([agent.spec for agent in agents], env.spec.workflow, known):
-                for branch in branches:
-                    read = [step for earlier in branch.read if (step := known[earlier])]
-                    step = _replay(agents[branch.agent].perform(task.question, read, branch.sample), store)
-                    score = _replay(grader.scoring(task, step.answer), store) if step else None
-                    known[branch] = None if score is None else step
-                    if step and score is not None:
-                        row_of[branch] = len(step_rows)
-                        rows = [row_of[earlier] for earlier in branch.read]
-                        step_rows.append((index, *branch[:2], rows, step.text, step.answer, score, step.cost))
+        for task in env.tasks():
+            known = walk([agent.spec for agent in agents], env.spec.workflow, partial(take, task))
             task_rows.append((task.task_id, task.question, task.split, all(known.values())))
     return Recorded(
         pl.DataFrame(task_rows, ["task_id", "question", "split", "covered"], orient="row"),
         pl.DataFrame(step_rows, STEP_SCHEMA, orient="row"),
         tuple(agent.spec.calls for agent in agents),
         grader.extractor,
-        tuple(agent.name for agent in agents if agent.spec.tool),
+        tuple(agent.name for agent in agents if agent.gives_answer),
     )
 
 
-def _replay(calls: Generator[tuple[str, Request], Reply, T], store: Store) -> T | None:
+def replay(calls: Generator[tuple[str, Request], Reply, T], find: Callable[[str, Request], Reply | None]) -> T | None:
+    """The result of `Agent.perform` or `Grader.scoring`, or None if `find` lacks one of its calls."""
     try:
-        _, request = next(calls)
-        while reply := store.get(request):
-            _, request = calls.send(reply)
+        call = next(calls)
+        while reply := find(*call):
+            call = calls.send(reply)
     except StopIteration as done:
         return done.value
+    except Outage:  # a judge whose stored replies hold no score
+        return None
     return None

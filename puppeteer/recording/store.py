@@ -9,6 +9,8 @@ from dataclasses import astuple
 from pathlib import Path
 from typing import Self
 
+from tenacity import retry, retry_if_exception_message, stop_after_delay, wait_random
+
 from puppeteer.models.types import Reply, Request
 from puppeteer.router.errors import PuppeteerError
 
@@ -26,29 +28,52 @@ COMMIT;
 
 
 class Store:
-    def __init__(self, path: Path, writable: bool = False) -> None:
-        self.path, self.writable = path, writable
-        address = f"{path.resolve().as_uri()}?mode={'rwc' if writable else 'ro'}"
+    """With no path, it lives in memory and is gone when closed."""
+
+    def __init__(self, path: Path | None = None, writable: bool = False) -> None:
+        self.path, self.writable = path, writable or path is None
+        address = f"{path.resolve().as_uri()}?mode={'rwc' if writable else 'ro'}" if path else "file::memory:"
         try:
             self._db = sqlite3.connect(address, uri=True, timeout=60, isolation_level=None)
             (version,) = self._db.execute("PRAGMA user_version").fetchone()
             if version > FORMAT_VERSION:
                 raise PuppeteerError(f"{path} has format {version}, newer than this release reads; upgrade Puppeteer")
-            if writable:
-                self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;" + _SCHEMA)
+            if self.writable:
+                self._prepare()
         except sqlite3.Error as error:
             raise PuppeteerError(f"cannot open the recording {path}: {error}") from error
+        self._has_table = self.writable or version > 0  # a recorder may have been killed before it made one
+
+    # SQLite does not wait for its turn to change the journal, so writers that start together must try again.
+    @retry(
+        retry=retry_if_exception_message("database is locked"),
+        wait=wait_random(0, 0.1),
+        stop=stop_after_delay(60),
+        reraise=True,
+    )
+    def _prepare(self) -> None:
+        self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;" + _SCHEMA)
 
     def get(self, request: Request) -> Reply | None:
-        row = self._db.execute("SELECT * FROM calls WHERE key = ?", (request.key,)).fetchone()
+        if not self._has_table:
+            return None
+        try:
+            row = self._db.execute("SELECT * FROM calls WHERE key = ?", (request.key,)).fetchone()
+        except sqlite3.Error as error:
+            raise PuppeteerError(f"cannot read the recording {self.path}: {error}; restore it from a copy") from error
         return row and Reply(*row[1:-1], estimated=bool(row[-1]))  # type: ignore[misc]
 
     def put(self, request: Request, reply: Reply) -> Reply:
         """Return the reply that the store holds now: the first one written wins."""
+        # JSON can carry half of a surrogate pair, as when a reply is cut inside an emoji; UTF-8 cannot.
+        text, *counts = astuple(reply)
+        row = (request.key, text.encode(errors="replace").decode(), *counts)
         try:
-            self._db.execute("INSERT OR IGNORE INTO calls VALUES (?,?,?,?,?,?,?,?)", (request.key, *astuple(reply)))
+            self._db.execute("INSERT OR IGNORE INTO calls VALUES (?,?,?,?,?,?,?,?)", row)
         except sqlite3.Error as error:
-            raise PuppeteerError(f"cannot write to {self.path}: {error}. The calls stored so far are safe") from error
+            raise PuppeteerError(
+                f"cannot write to {self.path}: {error}. The calls stored so far are safe; make room and run again"
+            ) from error
         return self.get(request) or reply
 
     def __enter__(self) -> Self:

@@ -1,0 +1,96 @@
+"""What the rest of a recording will cost, worked out without making a call."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import fmean
+
+from puppeteer.graders import Grader
+from puppeteer.models.tokens import likely_prompt_tokens, most_completion_tokens
+from puppeteer.models.types import Reply, Request
+from puppeteer.pool.agents import Agent, Step, load_agents
+from puppeteer.pool.backends import Terms, backend_terms
+from puppeteer.pool.environment import Environment
+from puppeteer.recording.branches import Branch, walk
+from puppeteer.recording.replay import replay
+from puppeteer.recording.store import Store
+from puppeteer.tasks.task import Task
+
+SMALLEST_PILOT = 10  # fully recorded tasks
+SAMPLE = 50  # tasks whose calls are imagined, where there is no pilot
+_TOOL_TOKENS = 1000  # an imagined tool's output
+
+
+@dataclass(frozen=True)
+class Estimate:
+    tasks: int
+    covered: int  # tasks with every step recorded
+    from_pilot: bool  # if not, every reply is taken to fill its max_tokens and to differ from all others
+    calls: dict[str, float]  # still to make, by back end
+    costs: dict[str, float]
+
+    @property
+    def cost(self) -> float:
+        return sum(self.costs.values())
+
+
+@dataclass
+class _Bill:
+    """One task's distinct calls, as costs by key and back end."""
+
+    store: Store
+    terms: Mapping[str, Terms]
+    imagine: bool
+    stored: dict[str, dict[bytes, float]] = field(default_factory=lambda: defaultdict(dict))
+    imagined: dict[str, dict[bytes, float]] = field(default_factory=lambda: defaultdict(dict))
+    misses: int = 0
+
+    def reply(self, backend: str, request: Request) -> Reply | None:
+        if reply := self.store.get(request):
+            self.stored[backend][request.key] = self.terms[backend].price.of(reply)
+            return reply
+        self.misses += 1
+        if not self.imagine:
+            return None
+        tokens = _TOOL_TOKENS if backend.startswith("tool:") else most_completion_tokens(request)
+        reply = Reply(request.key.hex().ljust(4 * tokens, "."), likely_prompt_tokens(request), tokens)
+        self.imagined[backend][request.key] = self.terms[backend].price.of(reply)
+        return reply
+
+
+def estimate_recording(env: Environment, limit: int | None = None) -> Estimate:
+    """For the first `limit` tasks, or for all."""
+    agents, grader, tasks, terms = load_agents(env), env.grader(), env.tasks()[:limit], backend_terms(env)
+    with Store(env.recording_path if env.recording_path.exists() else None) as store:
+        bills = [_fill(_Bill(store, terms, imagine=False), env, agents, grader, task) for task in tasks]
+        pilot = [bill for bill in bills if not bill.misses]
+        rest = [task for task, bill in zip(tasks, bills, strict=True) if bill.misses]
+        from_pilot = len(pilot) >= SMALLEST_PILOT or not rest
+        if from_pilot:
+            typical = [bill.stored for bill in pilot]
+        else:
+            sample = rest[:: -(-len(rest) // SAMPLE)]
+            typical = [_fill(_Bill(store, terms, imagine=True), env, agents, grader, task).imagined for task in sample]
+    calls, costs = {}, {}
+    for backend in terms if rest else ():
+        begun = [bill.stored[backend] for bill in bills if bill.misses and from_pilot]
+        mean_calls = fmean(len(task[backend]) for task in typical)
+        mean_cost = fmean(sum(task[backend].values()) for task in typical)
+        if mean_calls:
+            calls[backend] = max(0, mean_calls * len(rest) - sum(map(len, begun)))
+            costs[backend] = mean_cost / mean_calls * calls[backend]
+    return Estimate(len(tasks), len(pilot), from_pilot, calls, costs)
+
+
+def _fill(bill: _Bill, env: Environment, agents: Sequence[Agent], grader: Grader, task: Task) -> _Bill:
+    def take(branch: Branch, read: Sequence[Step]) -> Step | None:
+        agent, misses = agents[branch.agent], bill.misses
+        step = replay(agent.perform(task.question, read, branch.sample), bill.reply)
+        if step and bill.misses > misses and agent.answers:
+            step = replace(step, answer=step.text if agent.extractor in ("text", "code") else step.text[:32])
+        if step and env.tasks_spec.judge_model:  # the other graders cost nothing
+            replay(grader.scoring(task, step.answer), bill.reply)
+        return step
+
+    walk([agent.spec for agent in agents], env.spec.workflow, take)
+    return bill

@@ -1,0 +1,39 @@
+"""A tool as its agent sees it: the request that a text becomes. Its key holds all that decides the result."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from puppeteer.models.spec import Price
+from puppeteer.models.types import Request
+from puppeteer.tools.folder import list_folder
+from puppeteer.tools.python import program_in
+from puppeteer.tools.spec import McpSpec, PythonSpec, ToolSpec
+
+_MCP_IDENTITY = {"tool", "argument", "arguments", "errors", "max_characters", "version"}
+
+
+@dataclass(frozen=True)
+class Tool:
+    backend: str
+    kind: str
+    settings: dict[str, Any]
+    answers: bool  # whether its output is an answer, or material for a model to read
+    price: Price = field(default_factory=Price)
+
+    def request(self, text: str) -> Request:
+        content = program_in(text) if self.kind == "python" else text
+        return Request(f"tool:{self.kind}", ({"role": "user", "content": content},), self.settings)
+
+
+def load_tool(name: str, spec: ToolSpec, folder: Path) -> Tool:
+    backend = f"tool:{name}"
+    if isinstance(spec, McpSpec):
+        # Like a model, a server is known by its name and version, so that its address may change.
+        settings = spec.model_dump(include=_MCP_IDENTITY, exclude_defaults=True) | {"server": name}
+        return Tool(backend, spec.kind, settings, spec.answers, spec.price)
+    settings = spec.model_dump(exclude={"kind"}, exclude_defaults=True)
+    if isinstance(spec, PythonSpec):
+        return Tool(backend, spec.kind, settings, answers=True)
+    digest = list_folder(folder / spec.folder, f"tools.{name}").digest
+    return Tool(backend, spec.kind, settings | {"folder": digest}, answers=False)
