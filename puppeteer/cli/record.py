@@ -44,6 +44,11 @@ def _account(summary: "Summary") -> str:
     lines = [f"{summary.calls_made:,} new calls cost {summary.spent:.4g}."]
     if not summary.stopped:
         lines.append(f"{summary.covered:,} of {summary.tasks:,} tasks are fully recorded.")
+    if summary.unscored:
+        lines.append(
+            f"{summary.unscored:,} answers have no score, as the judge gave none or the sandbox cannot run them; "
+            "their steps are left out."
+        )
     if summary.maybe_spent:
         lines.append(f"Attempts that got no reply may have cost up to {summary.maybe_spent:.3g} more.")
     if summary.calls_estimated:

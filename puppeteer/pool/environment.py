@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import yaml
-
 from puppeteer.graders import Grader, load_grader
 from puppeteer.models.spec import LiveModel
+from puppeteer.pool.mistakes import listing, read_sections
 from puppeteer.pool.spec import EnvSpec
+from puppeteer.pool.yaml_files import read_yaml
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.shipped_files import shipped
 from puppeteer.tasks.loading import load_tasks
@@ -42,18 +42,19 @@ class Environment:
         return self.spec.tasks
 
 
-def load_environment(env: str | Path) -> Environment:
+def find_environment(env: str | Path) -> Path:
     """`env` is a folder with env.yaml, that file itself, or the name of a shipped environment."""
     given = Path(env).expanduser()
     for file in (given / "env.yaml", given, shipped("envs") / given / "env.yaml"):
         if file.name == "env.yaml" and file.is_file():
-            break
-    else:
-        names = ", ".join(sorted(found.parent.name for found in shipped("envs").glob("*/env.yaml")))
-        raise PuppeteerError(
-            f"env={env}: there is no env.yaml in that folder; give a folder with one, or one of: {names}"
-        )
-    try:
-        return Environment(file.parent.resolve(), EnvSpec.checked(yaml.safe_load(file.read_bytes()), file))
-    except yaml.YAMLError as error:
-        raise PuppeteerError(f"{file} is not valid YAML: {error}") from error
+            return file
+    names = ", ".join(sorted(found.parent.name for found in shipped("envs").glob("*/env.yaml")))
+    raise PuppeteerError(f"env={env}: there is no env.yaml in that folder; give a folder with one, or one of: {names}")
+
+
+def load_environment(env: str | Path) -> Environment:
+    file = find_environment(env)
+    sections, mistakes = read_sections(read_yaml(file))
+    if mistakes:
+        raise PuppeteerError(listing(file, mistakes))
+    return Environment(file.parent.resolve(), EnvSpec.checked(sections, file))

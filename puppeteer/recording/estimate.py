@@ -43,6 +43,7 @@ class _Bill:
     imagine: bool
     stored: dict[str, dict[bytes, float]] = field(default_factory=lambda: defaultdict(dict))
     imagined: dict[str, dict[bytes, float]] = field(default_factory=lambda: defaultdict(dict))
+    lacking: dict[str, set[bytes]] = field(default_factory=lambda: defaultdict(set))
     misses: int = 0
 
     def reply(self, backend: str, request: Request) -> Reply | None:
@@ -50,6 +51,7 @@ class _Bill:
             self.stored[backend][request.key] = self.terms[backend].price.of(reply)
             return reply
         self.misses += 1
+        self.lacking[backend].add(request.key)
         if not self.imagine:
             return None
         tokens = _TOOL_TOKENS if backend.startswith("tool:") else most_completion_tokens(request)
@@ -73,12 +75,11 @@ def estimate_recording(env: Environment, limit: int | None = None) -> Estimate:
             typical = [_fill(_Bill(store, terms, imagine=True), env, agents, grader, task).imagined for task in sample]
     calls, costs = {}, {}
     for backend in terms if rest else ():
-        begun = [bill.stored[backend] for bill in bills if bill.misses and from_pilot]
-        mean_calls = fmean(len(task[backend]) for task in typical)
-        mean_cost = fmean(sum(task[backend].values()) for task in typical)
-        if mean_calls:
-            calls[backend] = max(0, mean_calls * len(rest) - sum(map(len, begun)))
-            costs[backend] = mean_cost / mean_calls * calls[backend]
+        if mean_calls := fmean(len(task[backend]) for task in typical):
+            begun = sum(len(bill.stored[backend]) for bill in bills if bill.misses and from_pilot)
+            certain = sum(len(bill.lacking[backend]) for bill in bills)
+            calls[backend] = max(certain, mean_calls * len(rest) - begun)
+            costs[backend] = fmean(sum(task[backend].values()) for task in typical) / mean_calls * calls[backend]
     return Estimate(len(tasks), len(pilot), from_pilot, calls, costs)
 
 
@@ -88,8 +89,10 @@ def _fill(bill: _Bill, env: Environment, agents: Sequence[Agent], grader: Grader
         step = replay(agent.perform(task.question, read, branch.sample), bill.reply)
         if step and bill.misses > misses and agent.answers:
             step = replace(step, answer=step.text if agent.extractor in ("text", "code") else step.text[:32])
-        if step and env.tasks_spec.judge_model:  # the other graders cost nothing
-            replay(grader.scoring(task, step.answer), bill.reply)
+        if step and grader.name in ("judge", "code"):  # the others make no call
+            misses = bill.misses
+            if replay(grader.scoring(task, step.answer), bill.reply) is None and bill.misses == misses:
+                return None  # no verdict, so `record` does not go on from this step
         return step
 
     walk([agent.spec for agent in agents], env.spec.workflow, take)

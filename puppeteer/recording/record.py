@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 class Summary:
     tasks: int
     covered: int  # tasks with every step recorded
+    unscored: int  # steps on which the grader reached no verdict; running again does not change that
     calls_made: int
     calls_estimated: int
     spent: float
@@ -40,6 +41,7 @@ class _Recorder:
     workflow: WorkflowSpec
     caller: Caller
     covered: int = 0
+    unscored: int = 0
     missing: dict[str, str] = field(default_factory=dict)
 
     async def work(self, queue: Iterator[Task], progress: tqdm) -> None:
@@ -57,7 +59,9 @@ class _Recorder:
         read = branch.steps_read(known)
         try:
             step = await self.caller.run(self.agents[branch.agent].perform(task.question, read, branch.sample))
-            await self.caller.run(self.grader.scoring(task, step.answer))
+            if await self.caller.run(self.grader.scoring(task, step.answer)) is None:
+                self.unscored += 1
+                return None
         except Down:
             raise
         except Outage as outage:
@@ -96,7 +100,7 @@ async def record(
                 raise first from first.__cause__
             stopped = str(first)
     paid = caller.calls_made, caller.calls_estimated, caller.spent, caller.maybe_spent
-    return Summary(len(tasks), recorder.covered, *paid, recorder.missing, stopped)
+    return Summary(len(tasks), recorder.covered, recorder.unscored, *paid, recorder.missing, stopped)
 
 
 @asynccontextmanager

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from puppeteer.models.failures import Outage
 from puppeteer.models.types import Reply, Request
 from puppeteer.pool.agents import Step, load_agents
 from puppeteer.pool.environment import Environment
@@ -115,6 +114,4 @@ def replay(calls: Generator[tuple[str, Request], Reply, T], find: Callable[[str,
             call = calls.send(reply)
     except StopIteration as done:
         return done.value
-    except Outage:  # a judge whose stored replies hold no score
-        return None
     return None

@@ -5,11 +5,13 @@ import math
 import sys
 from collections.abc import Callable
 
+from puppeteer.models.tokens import DEFAULT_MAX_TOKENS
 from puppeteer.pool.backends import backend_terms
 from puppeteer.pool.environment import Environment
 from puppeteer.router.errors import PuppeteerError
 
-MARGIN = 1.5  # a confirmed estimate becomes a cap of this many times itself
+MARGIN = 1.5  # a confirmed estimate becomes a cap of this many times itself, and one call more
+_LONG_PROMPT = 8192  # tokens
 
 
 class Budget:
@@ -61,8 +63,14 @@ def agreed_limit(
     cost = estimate()
     if not cost:
         return None  # nothing is left to pay for; if something is after all, the caller refuses it
-    limit = float(f"{MARGIN * cost:.3g}")
+    limit = float(f"{MARGIN * cost + _dearest_call(env):.3g}")
     statement = f"This run calls {', '.join(paid)} and will cost about {cost:.3g}."
     if not confirm(f"{statement} Go on, and stop at {limit:g} at the most?"):
         raise PuppeteerError(f"{statement} Nothing was spent; to allow it, add max_spend={limit:g}")
     return limit
+
+
+def _dearest_call(env: Environment) -> float:
+    """What the last call of a run must still be able to reserve."""
+    tokens = max(agent.max_tokens or DEFAULT_MAX_TOKENS for agent in env.spec.agents.values())
+    return max(terms.price.of_tokens(_LONG_PROMPT, tokens) for terms in backend_terms(env).values())

@@ -1,0 +1,82 @@
+"""What `check` finds without a call: mistakes in all of an environment's files, and settings that waste money."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from puppeteer.graders import load_grader
+from puppeteer.models.keys import read_key
+from puppeteer.models.spec import LiveModel, Price
+from puppeteer.pool.environment import Environment, find_environment, load_environment
+from puppeteer.pool.mistakes import listing, read_sections
+from puppeteer.pool.prompts import load_role
+from puppeteer.pool.yaml_files import read_yaml
+from puppeteer.router.errors import PuppeteerError
+from puppeteer.tasks.loading import load_tasks
+from puppeteer.tools.tool import load_tool
+
+_Trial = tuple[str, Callable[[], object]]  # what to put before its error, and something to load
+
+
+def checked_environment(env: str | Path) -> Environment:
+    """Like `load_environment`, but the one error also has the mistakes in the tasks, the roles and the tools."""
+    file = find_environment(env)
+    sections, mistakes = read_sections(read_yaml(file))
+    if mistakes := [*mistakes, *_failures(_files(sections, file.parent))]:
+        raise PuppeteerError(listing(file, [*mistakes, *missing_keys(sections)]))
+    return load_environment(file)
+
+
+def missing_keys(sections: Mapping[str, Any]) -> list[str]:
+    """Of the models and tools in use."""
+    agents = [agent for agent in sections.get("agents", {}).values() if agent]
+    judge = getattr(sections.get("tasks"), "judge_model", None)
+    used = {"models": {judge, *(agent.model for agent in agents)}, "tools": {agent.tool for agent in agents}}
+    return _failures(
+        ("", partial(read_key, variable, f"{section}.{name}"))
+        for section, names in used.items()
+        for name, spec in sections.get(section, {}).items()
+        for variable in (getattr(spec, "api_key_env", None), *getattr(spec, "pass_env", ()))
+        if variable and name in names
+    )
+
+
+def _files(sections: Mapping[str, Any], folder: Path) -> Iterator[_Trial]:
+    if tasks := sections.get("tasks"):
+        yield "tasks: ", partial(load_tasks, tasks, folder)
+        yield "tasks: ", partial(load_grader, tasks, folder, {tasks.judge_model: ""})
+    for name, tool in sections.get("tools", {}).items():
+        if tool:
+            yield "", partial(load_tool, name, tool, folder)
+    for name, agent in sections.get("agents", {}).items():
+        if agent and "outcomes" not in sections:
+            yield f"agents.{name}: ", partial(load_role, folder, agent.role, agent.reads)
+        if agent and agent.then:
+            yield f"agents.{name}: ", partial(load_role, folder, agent.then, agent.reads, after_tool=True)
+
+
+def _failures(trials: Iterator[_Trial]) -> list[str]:
+    found = []
+    for place, trial in trials:
+        try:
+            trial()
+        except (PuppeteerError, OSError) as error:
+            found.append(f"{place}{error}")
+    return found
+
+
+def cautions(env: Environment) -> Iterator[str]:
+    """Settings that are legal, and seldom meant."""
+    first: dict[str, str] = {}
+    for name, agent in env.spec.agents.items() if env.spec.tasks else ():
+        twin = first.setdefault(agent.model_dump_json(exclude={"calls"}), name)
+        if twin != name:
+            yield f"agents.{name} makes the same calls as {twin}, so they always agree; use `calls: 2` for two samples"
+        model = env.spec.models.get(agent.model or "")
+        greedy = model is None or agent.temperature == 0 or (model.kind == "transformers" and not agent.temperature)
+        if agent.calls > 1 and agent.reads == "task" and greedy:
+            yield f"agents.{name} gives one reply {agent.calls} times; it needs a temperature above 0"
+    for name, model in env.spec.models.items():
+        if isinstance(model, LiveModel) and model.price == Price():
+            yield f"models.{name} has no price, so the router takes it for free and max_spend does not limit it"

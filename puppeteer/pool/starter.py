@@ -1,0 +1,28 @@
+"""The environment that `init` writes."""
+
+import json
+from pathlib import Path
+from string import Template
+
+from puppeteer.pool.prompts import BUILT_IN
+from puppeteer.router.errors import PuppeteerError
+from puppeteer.router.files import write_text
+from puppeteer.shipped_files import shipped
+
+EXAMPLE_TASKS = 60
+
+
+def write_starter(folder: Path, base_url: str, model: str) -> None:
+    """A user's own tasks.jsonl and prompts are kept. Roles are copied, so that no upgrade changes a call's key."""
+    if (folder / "env.yaml").exists():
+        raise PuppeteerError(f"{folder / 'env.yaml'} exists already; edit it, or give another `out`")
+    examples = (shipped("envs") / "demo" / "tasks.jsonl").read_text("utf-8").splitlines(keepends=True)
+    template = Template(Path(__file__).with_name("starter.yaml").read_text("utf-8"))
+    files = {
+        **{f"prompts/{role.name}": role.read_text("utf-8") for role in BUILT_IN.glob("*.yaml")},
+        "tasks.jsonl": "".join(examples[:EXAMPLE_TASKS]),
+        "env.yaml": template.substitute(base_url=json.dumps(base_url), model=json.dumps(model, ensure_ascii=False)),
+    }
+    for name, text in files.items():
+        if not (folder / name).exists():
+            write_text(folder / name, text)
