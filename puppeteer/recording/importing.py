@@ -89,8 +89,6 @@ def _import(table: Table, out: Path, grader: str | None, prices: Prices) -> Impo
     table, sample_notes = logs.with_samples(table)
     marked = mark(table, grader, "answer" not in absent, decimal_commas)
     calls = marked.table.cells.select(SCHEMA.names()).cast(SCHEMA)
-    if calls["answer"].is_null().all():
-        raise PuppeteerError(f"{table.place}: no row holds an answer; check the grader, and the answer column if any")
     agents = _agents(calls)
     if unknown := [name for name in prices if name not in agents["agent"]]:
         raise PuppeteerError(f'prices: no agent is called "{unknown[0]}"; there are {", ".join(agents["agent"])}')

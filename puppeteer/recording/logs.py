@@ -47,11 +47,7 @@ def with_tasks(table: Table) -> tuple[Table, list[str]]:
     """Fill in `task_id` and `split`, and give all rows of a task one spelling of its question."""
     table.refuse_empty(*REQUIRED)
     table = table.having(pl.col("question", "agent", "task_id").str.strip_chars())
-    if (agents := table.cells["agent"].n_unique()) > MAX_AGENTS:
-        raise PuppeteerError(
-            f"{table.place} names {agents:,} agents, over the limit of {MAX_AGENTS}; the column agent should hold a "
-            "model and role, not a call's id"
-        )
+    _check_agents(table)
     table, moved = with_splits(table)
     table = table.having(pl.col("question").first().over("wording").alias("spelling"))
     unnamed = table.cells.filter(pl.col("task_id").is_null())["spelling"].unique()
@@ -67,6 +63,21 @@ def with_tasks(table: Table) -> tuple[Table, list[str]]:
     )
     notes = [f"{moved:,} questions were given two splits; each is now in the more held-out one."] if moved else []
     return table.having(pl.col("question").first().over("task_id")), notes
+
+
+def _check_agents(table: Table) -> None:
+    names = table.cells.select("row", "agent").unique("agent", keep="first", maintain_order=True)
+    if names.height > MAX_AGENTS:
+        raise PuppeteerError(
+            f"{table.place} names {names.height:,} agents, over the limit of {MAX_AGENTS}; the column agent should "
+            "hold a model and role, not a call's id"
+        )
+    # A slip of the keyboard would make one agent two, each with holes in its record.
+    key = pl.col("agent").str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
+    Table(table.place, names.with_columns(other=pl.col("agent").first().over(key))).refuse(
+        pl.col("agent") != pl.col("other"),
+        lambda row: f"the agent {quoted(row['agent'])} is {quoted(row['other'])} in an earlier row; spell it one way",
+    )
 
 
 def with_samples(table: Table) -> tuple[Table, list[str]]:

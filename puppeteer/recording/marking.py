@@ -19,7 +19,7 @@ from puppeteer.tasks.tables import Table, quoted
 _NEARLY_ALL = 0.95
 _EVIDENCE = 2000  # rows that a choice of extractor is tried on
 _GOLD_SHAPES = {
-    "number": re.compile(rf"(?s:.*####\s*)?(?!-?0\d){NUMBER.pattern}(?:,\d+)?\s?[%€]?"),
+    "number": re.compile(rf"(?s:.*####\s*)?(?!-?0\d){NUMBER.pattern}(?:\s\d{{3}})*(?:[.,]\d+)?\s?[%€]?"),
     "yes_no": re.compile(r"yes|no|true|false", re.I),
     "choice": re.compile(r"\(?[A-Za-z][).]?"),
 }
@@ -44,15 +44,24 @@ def mark(table: Table, grader: str | None, has_answers: bool, decimal_commas: bo
     table.refuse(
         pl.col("score").is_null() & pl.col("gold").is_null(), lambda _: "gold and score are empty; fill in one"
     )
-    grader = grader or _grader_for(table.cells["gold"])
+    named, graded = grader, table.cells["score"].has_nulls()
+    grader = named or _grader_for(table.cells["gold"])
+    if not (named or graded or grader in _GOLD_SHAPES):
+        grader = None  # the gold texts were a judge's references, for all we know
     extractor = ANSWER_KINDS[grader] if grader else None if has_answers else _extractor_for(table.cells)
     if extractor == "number":
         table = numeric_answers(table, ["gold", "answer"], decimal_commas)
     read = partial(canonical, extractor) if has_answers else partial(extract, extractor or "text")
     table = table.having(answer=_each(read, table.cells["answer" if has_answers else "response"]))
-    graded = table.cells["score"].has_nulls()
+    if table.cells["answer"].is_null().all():
+        source = "the column answer is empty" if has_answers else f"no response holds a {extractor} answer"
+        raise PuppeteerError(f"{table.place}: {source}; check that column, and the choice of grader")
     if grader and graded:
         table = _graded(table, grader)
+        if not named and not table.cells["score"].sum():
+            raise PuppeteerError(
+                f"{table.place}: by the {grader} grader every call is wrong; name the one that fits, as in grader=f1"
+            )
     table, notes = _without_unreturnable(table, extractor, has_answers)
     given_by = _unreadable_agents(table.cells, extractor) if has_answers and extractor else []
     return Marked(table, grader if graded else None, extractor, given_by, notes)

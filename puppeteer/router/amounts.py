@@ -4,7 +4,7 @@ import re
 from decimal import Decimal, DecimalException
 from functools import lru_cache
 
-from .passages import stated, visible
+from .passages import fields, stated, visible
 
 SIGNIFICANT_DIGITS = 6  # non-integers that agree to this many digits are one answer
 MAX_FORMULA = 500  # characters
@@ -17,10 +17,14 @@ NUMBER = re.compile(
 )
 _DIGIT = re.compile(r"\d")
 _OR = re.compile(r"%?(?: [a-z]{2,20})?[\s)*$,]{0,4}(?:or|and/or)\s(?:(?:maybe|possibly|perhaps) )?")
+_LISTED = re.compile(r"(?:, \$?-?[\d.]{1,30}){1,9},? or \$?-?\d")  # "18, 19 or 20"
+_RANGE = re.compile(r"(?:somewhere |anywhere )?between \W{0,2}$")
+_UNIT_POWER = re.compile(r"(?<=[a-z])\^\{?[23]\}?")
 _WORKING = re.compile(r"(?: {0,2}[-+*/x×÷^][-+*/x×÷^\d $€£¥.,()]{1,200}= {0,2}){1,9}")
 _MIXED = re.compile(r" (\d{1,3})/([1-9]\d{0,2})(?!\.?\d)")
 _POWER = re.compile(r"(?<=\d) ?(?:[x×*]|\\times|\\cdot) ?10\^\{?([-+]?\d{1,2})(?!\d)\}?")
 _FRACTION = re.compile(r"\\[dt]?frac\{(-?\d{1,30})\}\{(\d{1,30})\}")
+_PROSE = re.compile(r"(?<![a-zA-Z{])(?:[a-zA-Z]{2,20}|I),? [a-zA-Z]{2}|\d (?:[a-z]{4}|or -?\d)")
 _LAYOUT = re.compile(r"\\(?:left|right|displaystyle)(?![a-zA-Z])|\\[!,;()\[\]$]|\$|\*\*")
 
 
@@ -50,8 +54,9 @@ def number(reply: str) -> str | None:
     for passage in stated(text):
         if first := NUMBER.search(passage):
             return _stated_number(passage, first)
+    text = _UNIT_POWER.sub("", text) if "^" in text else text
     digit = _DIGIT.search(text[::-1])
-    if not digit:
+    if not digit or fields(text):  # the place for the answer holds no number
         return None
     # A number holds no space, so only the last word with a digit has to be read.
     *_, last = NUMBER.finditer(text, text.rfind(" ", 0, len(text) - digit.start()) + 1)
@@ -73,6 +78,9 @@ def _stated_number(passage: str, first: re.Match[str]) -> str | None:
     value = value_of(first)
     if first["value"].isdigit() and not first["below"] and (part := _MIXED.match(passage, first.end())):
         return _value(bool(first["sign"]), str(int(first["value"]) * int(part[2]) + int(part[1])), part[2])
+    if _LISTED.match(passage, first.end()) or _RANGE.match(passage[: first.start()]):
+        other = NUMBER.search(passage, first.end())
+        return f"{value} or {value_of(other)}" if other else value
     hedge = _OR.match(passage, first.end())
     second = NUMBER.match(passage, hedge.end()) if hedge else None
     if hedge and second and value and value_of(second) not in (value, None):
@@ -96,11 +104,12 @@ def math(reply: str) -> str | None:
     else:
         formula = _delimited(text[-4 * MAX_FORMULA :])[-1:] or [text]
     written = formula[0][: MAX_FORMULA + 1]
-    if re.search(r"(?<![\\a-zA-Z{])[a-zA-Z]{2,20},? [a-zA-Z]{2}|\d [a-z]{4}", written) and "\\" not in written:
+    if _PROSE.search(written) and "\\" not in written:
         return number(reply)
     written = re.sub(r"\\[dt]frac", r"\\frac", _LAYOUT.sub("", written.replace("\\\\", "\\\\ "))).rstrip(" .")
     # A space matters only where it ends a command's name.
     written = re.sub(r"(\\[a-zA-Z]{1,20} )(?=[a-zA-Z])|\s", r"\1", written)
+    written = re.sub(r"\A(-?[\d.]+)\\?%\Z", r"\1", written)
     if "/" not in written and "." not in written and (whole := NUMBER.fullmatch(written)):
         return value_of(whole)
     return written if 0 < len(written) <= MAX_FORMULA else None

@@ -21,16 +21,26 @@ _TOLERANCES: dict[str | None, int] = {"phrase": 16, "text": 16, "code": 8}
 _SIGNED_CHARACTERS = 20_000
 
 _LETTER = r"(?:[\s*_$(\[{\"'`]|\\(?:text(?:bf)?|math(?:rm|bf))\{|\\\(){0,9}(?:(?i:option|choice|letter) [(*]{0,3})?"
+# "A" and "I" are words too. They name an option only before a word that cannot follow the article or the pronoun.
+_AFTER_LETTER = "(?:because|since|or|and|as|but|which|given|based|due|with|for|in|by|is|so|here|only|the|according)"
 _CHOICE = re.compile(
     rf"(?:(?:either|probably|likely|clearly|therefore) )?{_LETTER}"
-    r"(?:([A-Z])(?![\w'’]|(?<=I) (?!because|since|or\b|as\b)[a-z]{2})|([a-z])(?=[)*]|\.(?!\w)|\s{0,9}$| or [a-z]\b))"
+    rf"(?:([A-Z])(?![\w'’]|(?<=N)/A|(?<=[AI]) (?!{_AFTER_LETTER}\b)[a-z]{{2}})"
+    r"|([a-z])(?=[)*]|\.(?!\w)|\s{0,9}$| or [a-z]\b))"
 )
 _BARE_CHOICE = re.compile(
-    rf"{_LETTER}(?:([A-Z])(?:[.):\]*]{{1,3}}\s|\)? is (?:the )?(?:correct|right)|\n)|([A-Za-z])[\s.):\]*}}$]{{0,9}}$)"
+    rf"{_LETTER}(?:([A-Z])(?:[.):\]*]{{1,3}}\s|\)? is (?:the )?(?:correct|right)|\n)"
+    r"|([A-Za-z])(?:\) |[\s.):\]*}$]{0,9}$))"
 )
-_OPTION_MARKER = re.compile(r"(?:correct|best|right) (?:option|choice)[* ]{0,3}(?:is\b:?|:)", re.I)
-_OR = re.compile(r"[\s)*,]{0,4}(?:(?:or|and/or)\s(?:(?:maybe|possibly|perhaps) )?|/)")
-_YES_NO = r"(?:(yes|true)|no(?! (?:one|idea|way to|answer)\b)|false)\b(?![-'’]\w)"
+_OPTION_MARKER = re.compile(
+    r"(?:correct|best|right) (?:option|choice)[* ]{0,3}(?:is\b:?|:)|\bI(?:'ll| will| would)? (?:choose|pick|go with)",
+    re.I,
+)
+_OR = re.compile(
+    r"[\s)*,]{0,4}(?:(?:or|and/or)\s(?:(?:maybe|possibly|perhaps) )?|/)"
+    r"|[)*]{0,3}(?:,| and) (?=[(*]{0,3}[A-Z][)*]{0,3}(?:[.,]|$| or | and ))"  # "B and C", but not "B, C is wrong"
+)
+_YES_NO = r"(?:(yes|true)|no(?! (?:one|idea|way to|answer|doubt)\b)|false)\b(?![-'’]\w)"
 
 
 def choice(reply: str) -> str | None:
@@ -61,7 +71,9 @@ def yes_no(reply: str) -> str | None:
     """`yes` or `no`: the stated one, or the one that the reply starts with, or the one that is its last sentence."""
     text = visible(reply)
     for passage in [*stated(text), text]:
-        if word := re.match(rf"(?:\W|\\text\{{){{0,9}}{_YES_NO}( ?(?:or|/) ?(?:yes|no|true|false)\b)?", passage, re.I):
+        if word := re.match(
+            rf"(?:\W|\\text\{{){{0,9}}{_YES_NO}( ?(?:or|and|/) ?(?:yes|no|true|false)\b)?", passage, re.I
+        ):
             return "yes or no" if word[2] else "yes" if word[1] else "no"
     word = re.search(rf"(?:[.,:\n]|\bso)[\s*]{{0,4}}{_YES_NO}[.!*]{{0,4}}$", text[-40:], re.I)
     return None if not word else "yes" if word[1] else "no"
@@ -124,7 +136,7 @@ def extract(kind: str, reply: str) -> str | None:
 
 def canonical(kind: str | None, answer: str) -> str | None:
     """The form of an answer that someone else has extracted. One that the kind cannot read stays as it is written."""
-    if kind in ("number", "choice") and re.fullmatch(r"\S{1,99} or \S{1,99}", answer):
+    if kind in ("number", "choice", "math") and re.fullmatch(r"\S{1,99} or \S{1,99}", answer):
         return answer  # a hedge, which must not turn into one of its halves
     return (kind and extract(kind, answer)) or answer.strip() or None
 

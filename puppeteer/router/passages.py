@@ -5,13 +5,18 @@ import re
 
 _MARKER = re.compile(
     r"\banswer\b(?: to (?:the|this|your) (?:question|problem))?[*_ ]{0,4}"
-    r"(?:(?:is|(?:appears|seems) to be|(?:would|will|must|should) be)\b[*_]{0,2}:?|[:=])"
+    r"(?:(?:is|(?:appears|seems) to be|(?:would|will|must|should) be)\b(?! not\b)[*_]{0,2}:?|[:=])"
     r"|(?:(?<=final )|(?<=\*\*)|(?<=# ))answer[*_ ]{0,4}(?=\n)"  # a heading
     r"|####(?!#)(?! {0,3}(?:step\b|\d{1,2}\. {1,3}[*a-z]))",  # GSM8K's mark, but not a numbered Markdown heading
     re.I,
 )
-_JSON_ANSWER = re.compile(r'"(?:[Ff]inal[_ ]?)?[Aa]nswer"\s{0,9}:\s{0,9}')
+_JSON_ANSWER = re.compile(r"""["'](?:[Ff]inal[_ ]?)?[Aa]nswer["']\s{0,9}:\s{0,9}""")
 _JSON_END = re.compile(r"\s{0,99}(?:[,}]|$)")
+_OPENING = re.compile(r"[\s*]{0,99}(?:(?:\\\[|\$\$|```\w{0,9}) {0,9}\r?\n\s{0,99})?")
+_VALUE = re.compile(r"[$(]{0,2}(?:-?\d|[A-HJ-Z](?![\w ]))")
+_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")  # a terminal's codes hold digits
+_FINE_SPACE = re.compile("[\u00a0\u2009\u202f]")
+_THOUSANDS_SPACE = re.compile(rf"{_FINE_SPACE.pattern}(?<=\d.)(?=\d{{3}}(?!\d))")
 _DECODER = json.JSONDecoder(strict=False)
 
 
@@ -23,22 +28,35 @@ def without_thoughts(reply: str) -> str:
 
 
 def visible(reply: str) -> str:
-    """The reply without its reasoning."""
-    return without_thoughts(reply).replace("−", "-").strip()
+    """The reply without its reasoning, and with plain minus signs and spaces."""
+    text = without_thoughts(reply)
+    if "\x1b" in text:
+        text = _COLOUR.sub("", text)
+    if not text.isascii():
+        text = _FINE_SPACE.sub(" ", _THOUSANDS_SPACE.sub(",", text)).replace("−", "-")
+    return text.strip()
 
 
 def stated(text: str) -> list[str]:
     """The passages that the text marks as its answer, the most binding first."""
-    found = []
-    if "<answer>" in text:
-        found.append(text.rpartition("<answer>")[2].partition("</answer>")[0])
-    if 'nswer"' in text and (fields := list(_JSON_ANSWER.finditer(text))):
-        found.append(_json_value(text[fields[-1].end() :]))
-    if "\\boxed{" in text:
-        found.append(_braced(text.rpartition("\\boxed{")[2]))
-    for start in reversed(_marked(text)[-8:]):
-        found.append(text[start : start + 2000].lstrip(" \r\n*").partition("\n")[0])
-    return [passage.strip() for passage in found]
+    box = text.rfind("\\boxed{")
+    boxed = [_braced(text[box + len("\\boxed{") :])] if box >= 0 else []
+    lines = {start: _line_at(text, start) for start in reversed(_marked(text)[-8:])}
+    # A value stated after the box corrects it; "I hope the answer is right" does not.
+    corrections = [line for start, line in lines.items() if 0 <= box < start and _VALUE.match(line)]
+    return [passage.strip() for passage in (*fields(text), *corrections, *boxed, *lines.values())]
+
+
+def fields(text: str) -> list[str]:
+    """What a reply with a fixed format has in the place for its answer: a tag, or a JSON field."""
+    found = [text.rpartition("<answer>")[2].partition("</answer>")[0]] if "<answer>" in text else []
+    if "nswer" in text and (keys := list(_JSON_ANSWER.finditer(text))):
+        found.append(_json_value(text[keys[-1].end() :]))
+    return found
+
+
+def _line_at(text: str, start: int) -> str:
+    return _OPENING.sub("", text[start : start + 2000], 1).partition("\n")[0]
 
 
 def _marked(text: str) -> list[int]:
@@ -53,6 +71,8 @@ def _json_value(text: str) -> str:
     try:
         value, end = _DECODER.raw_decode(text)
         if _JSON_END.match(text, end):
+            if value is None:
+                return ""
             # An escape can stand for half a character, which no file can store.
             return value.encode(errors="replace").decode() if isinstance(value, str) else text[:end]
     except (ValueError, RecursionError):

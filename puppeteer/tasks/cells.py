@@ -19,12 +19,8 @@ def _bare(name: str) -> pl.Expr:
 
 def has_decimal_commas(table: Table, names: Sequence[str]) -> bool:
     """Whether one of these columns, which hold only numbers, shows that the file's decimal sign is a comma."""
-    shows = [
-        (_bare(name).str.contains(_DECIMAL_COMMA) & ~_bare(name).str.contains(_AMBIGUOUS % ",")).any()
-        for name in names
-        if name in table.cells.columns
-    ]
-    return bool(shows) and any(table.cells.select(shows).row(0))
+    shows = [_bare(name).str.contains(_DECIMAL_COMMA) & ~_bare(name).str.contains(_AMBIGUOUS % ",") for name in names]
+    return table.cells.select(pl.any_horizontal(shows).any()).item()
 
 
 def with_points(name: str) -> pl.Expr:
@@ -46,9 +42,11 @@ def refuse_ambiguous(table: Table, name: str, signs: str) -> None:
 def numeric_answers(table: Table, names: Sequence[str], decimal_commas: bool) -> Table:
     """Columns of answers that are to be read as numbers. Without signs of another country, 1,234 is a thousand."""
     for name in names:
-        if name in table.cells.columns and (decimal_commas or table.semicolons):
+        if decimal_commas or table.semicolons:
             refuse_ambiguous(table, name, "." if decimal_commas else ".,")
             table = table.having(with_points(name))
+        joined = _bare(name).str.replace_all(r"\s", "")
+        table = table.having(pl.when(_bare(name).str.contains(_GROUPED)).then(joined).otherwise(name).alias(name))
     return table
 
 

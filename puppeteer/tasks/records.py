@@ -16,6 +16,7 @@ from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
+from zipfile import ZipFile
 
 import polars as pl
 
@@ -50,6 +51,9 @@ def opened(path: Path, wanted: Set[str], needed: Set[str], max_bytes: int) -> It
         at = _positions(path, header, wanted)
         yield Source(header, list(at), table.select(pl.nth(i).alias(key) for key, i in at.items()))
     elif name.endswith(".xlsx"):
+        with ZipFile(path) as archive:
+            if sum(part.file_size for part in archive.infolist()) > max_bytes:
+                raise _too_large_unpacked(path)
         yield _workbook(path, wanted, needed)
     elif suffix in (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson"):
         with (gzip.open if name.endswith(".gz") else open)(path, "rt", encoding="utf-8-sig") as file:
@@ -63,8 +67,12 @@ def _lines(path: Path, file: IO[str], left: int) -> Iterator[str]:
     while line := file.readline(left + 1):
         left -= len(line)
         if left < 0:
-            raise PuppeteerError(f"{path} unpacks to more than the limit on size; keep a random sample of its tasks")
+            raise _too_large_unpacked(path)
         yield line
+
+
+def _too_large_unpacked(path: Path) -> PuppeteerError:
+    return PuppeteerError(f"{path} unpacks to more than the limit on size; keep a random sample of its tasks")
 
 
 def _positions(path: Path, header: Sequence[str], wanted: Set[str]) -> dict[str, int]:

@@ -8,12 +8,14 @@ import csv
 import difflib
 import gzip
 import json
+import math
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import polars as pl
 
@@ -72,10 +74,10 @@ def read_table(
         raise _too_large(path, f"{MAX_BYTES / 2**30:g} GiB")
     try:
         with records.opened(path, set(wanted.values()), set(needed.values()), MAX_BYTES) as source:
-            cells = _frame(path, source)
+            cells = as_text(_frame(path, source))
     except UnicodeError as error:
         raise PuppeteerError(f'{path} is not UTF-8 text; save it again as UTF-8 ("CSV UTF-8" in Excel)') from error
-    except (gzip.BadGzipFile, EOFError, zlib.error, csv.Error, pl.exceptions.PolarsError) as error:
+    except (gzip.BadGzipFile, BadZipFile, EOFError, zlib.error, csv.Error, pl.exceptions.PolarsError) as error:
         raise PuppeteerError(f"{path} is damaged or not what its name says ({error}); export it again") from error
     for name, key in needed.items():
         if source.header and key not in source.header:
@@ -87,11 +89,12 @@ def read_table(
     if cells.is_empty():
         raise PuppeteerError(f"{path} has no rows of data")
     found = {name: pl.col(f"_{key}") for name, key in wanted.items() if key in source.header}
-    return Table(str(path), as_text(cells.select("row", **found)), source.semicolons)
+    return Table(str(path), cells.select("row", **found), source.semicolons)
 
 
 def as_text(frame: pl.DataFrame) -> pl.DataFrame:
     """Every column but `row` as text, with null for a blank cell."""
+    frame = frame.fill_nan(None)  # how pandas writes an empty cell
     texts = [
         pl.Series(column.name, [_text(cell) for cell in column.to_list()], pl.String)
         if column.dtype.is_nested()
@@ -119,7 +122,7 @@ def _frame(path: Path, source: records.Source) -> pl.DataFrame:
 
 
 def _text(cell: Any) -> str | None:
-    if cell is None:
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return None
     text = cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False, default=str)
     # JSON can escape half a character, as when a reply is cut inside an emoji.
