@@ -40,7 +40,7 @@ class Decoder:
             self.model: Any = AutoModelForCausalLM.from_pretrained(
                 name, dtype=torch.float32 if on_cpu else "auto", use_safetensors=True
             )
-        except OSError as error:
+        except (OSError, ValueError) as error:
             raise PuppeteerError(f"cannot load the model {name}: {error}") from error
         self.model.to(self.device).eval()
         if on_cpu and torch.backends.mkldnn.is_available():

@@ -31,19 +31,24 @@ class LaunchedModel:
         self._key = secrets.token_urlsafe()  # other users of the machine can reach the port
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed in aclose)
         self._supervisor: subprocess.Popen[bytes] | None = None
-        self._starting: asyncio.Task[RemoteModel] | None = None
+        self._starting: asyncio.Task[str] | None = None
         self._remote: RemoteModel | None = None
 
     async def complete(self, request: Request) -> Reply:
-        self._starting = self._starting or asyncio.create_task(self._start())
-        remote = await asyncio.shield(self._starting)
+        url = await self.start()
+        self._remote = self._remote or RemoteModel(self.label, self.spec.name, [url], self._key, self.spec.timeout)
         try:
-            return await remote.complete(request)
+            return await self._remote.complete(request)
         except Transient:
             self._require_running()
             raise
 
-    async def _start(self) -> RemoteModel:
+    async def start(self) -> str:
+        """The server's address, once it is healthy."""
+        self._starting = self._starting or asyncio.create_task(self._start())
+        return await asyncio.shield(self._starting)
+
+    async def _start(self) -> str:
         async with self._turn:
             with socket.create_server(("127.0.0.1", 0)) as probe:
                 port = probe.getsockname()[1]
@@ -62,9 +67,7 @@ class LaunchedModel:
                 start_new_session=True,  # Ctrl-C must not reach it while calls in flight are finishing
             )
             await self._until_healthy(f"http://127.0.0.1:{port}/health")
-        urls = [f"http://127.0.0.1:{port}/v1"]
-        self._remote = RemoteModel(self.label, self.spec.name, urls, self._key, self.spec.timeout)
-        return self._remote
+        return f"http://127.0.0.1:{port}/v1"
 
     async def _until_healthy(self, url: str) -> None:
         deadline = time.monotonic() + self.spec.startup_timeout

@@ -19,7 +19,10 @@ def supervise(command: list[str]) -> int:
     over = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: over.set())
-    server = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0)
+    try:
+        server = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0)
+    except OSError as error:
+        sys.exit(f"cannot start {command[0]}: {error.strerror}; install it, or give its full path in `command`")
 
     def end_after(wait: Callable[[], object]) -> None:
         wait()

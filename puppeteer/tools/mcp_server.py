@@ -41,6 +41,10 @@ class McpTool:
         except Exception as error:  # the client raises its transports' errors as they come
             if self._refused:
                 raise PuppeteerError(f"{self.label} refused the key; check api_key_env and its variable") from None
+            if self.spec.command and isinstance(error, FileNotFoundError | PermissionError):
+                raise PuppeteerError(
+                    f"{self.label}: cannot start {self.spec.command[0]}: {error.strerror}; correct `command`"
+                ) from None
             hang_up.set()
             if self._connection is connection:
                 self._connection = None
