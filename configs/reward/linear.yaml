@@ -1,0 +1,2 @@
+# α·quality − β·cost
+step_cost: linear

@@ -1,0 +1,7 @@
+# Defaults live in puppeteer/training/settings.py. A group's file holds only what its choice changes.
+defaults:
+  - settings
+  - policy: light
+  - reward: linear
+  - algorithm: ppo
+  - _self_

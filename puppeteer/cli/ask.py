@@ -1,0 +1,74 @@
+import asyncio
+import textwrap
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from puppeteer.router.errors import PuppeteerError
+from puppeteer.router.paths import MAX_PATHS
+from puppeteer.schema import Section
+
+if TYPE_CHECKING:
+    from puppeteer.router import Episode
+
+
+class Settings(Section):
+    router: Path
+    """A router's folder, or the run folder that holds it."""
+    env: str
+    """The environment whose agents are called."""
+    question: str
+    """Taken as typed."""
+    cost_weight: NonNegativeFloat | None = None
+    """The quality that one cost unit is worth; 0.05 by default."""
+    spend: NonNegativeFloat | None = None
+    """In place of cost_weight: the mean spend per question to aim at, in the prices' unit."""
+    quality: Annotated[float, Field(ge=0, le=1)] | None = None
+    """In place of cost_weight: the quality to aim at, from 0 to 1."""
+    budget: NonNegativeFloat | None = None
+    """The most that this question may cost, in the prices' unit."""
+    max_spend: PositiveFloat | None = None
+    """The most that may be paid for new calls. Without it or a budget, paid models start only if you confirm."""
+    unavailable: tuple[str, ...] = ()
+    """Agents not to call, such as [large,judge]."""
+    paths: Annotated[int, Field(ge=1, le=MAX_PATHS)] | None = None
+    """Parallel paths; by default, as many as in training."""
+
+
+def run(settings: Settings) -> None:
+    from puppeteer.pool.environment import load_environment
+    from puppeteer.recording.caller import agreed_limit, open_caller
+    from puppeteer.rollout.live import agents_for, answer
+    from puppeteer.router import Router
+
+    router, env = Router.load(settings.router), load_environment(settings.env)
+    agents, weight = agents_for(router, env), settings.cost_weight
+    if not settings.question.strip():
+        raise PuppeteerError("the question is empty")
+    if settings.spend is not None or settings.quality is not None:
+        if weight is not None:
+            raise PuppeteerError("give only one of cost_weight, spend and quality")
+        weight = router.weight_for(spend=settings.spend, quality=settings.quality)
+    episode = router.start(settings.question, weight, settings.budget, settings.unavailable, paths=settings.paths)
+    every_agent = float(router.estimates.mean_cost.sum()) * router.pool.cost_unit * episode.pool.paths
+    max_spend = agreed_limit(env, settings.max_spend or settings.budget, lambda: every_agent)
+
+    async def ask() -> float:
+        async with open_caller(env, max_spend=max_spend) as caller:
+            await answer(episode, agents, caller, settings.budget)
+        return caller.spent
+
+    spent = asyncio.run(ask())
+    print(_account(episode, spent))
+
+
+def _account(episode: "Episode", spent: float) -> str:
+    lines = []
+    for number, step in enumerate(episode.steps, 1):
+        lines += [f"{number}. {step.agent} (cost {step.cost:.3g})", textwrap.indent(step.text.strip(), "   ")]
+    chosen = episode.answered_by
+    lines += ["", f"The calls cost {episode.cost:.3g}, of which {spent:.3g} was paid now."]
+    lines.append(f"Answer, from {chosen.agent}: {chosen.answer}" if chosen else "No answer.")
+    # A reply must not be able to send commands to the terminal.
+    return "".join(character for character in "\n".join(lines) if character.isprintable() or character.isspace())

@@ -1,0 +1,61 @@
+"""Evaluating a frozen router, and writing eval.json, episodes.jsonl and report.html."""
+
+import json
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from puppeteer.evaluation.episodes import write_episodes
+from puppeteer.evaluation.report import report
+from puppeteer.evaluation.results import results_of
+from puppeteer.evaluation.settings import EvalSettings
+from puppeteer.evaluation.trial import Trial, run_trial
+from puppeteer.pool.environment import Environment
+from puppeteer.recording.replay import read_recorded
+from puppeteer.rollout.prepare import replay_for
+from puppeteer.rollout.replay import Replay
+from puppeteer.router import Router
+from puppeteer.router.files import write_text
+
+log = logging.getLogger(__name__)
+
+_SAME_PRICE = 1.25  # cost estimates that are off by less than this factor are left as they are
+
+
+def evaluate(router: Router, env: Environment, out: Path, settings: EvalSettings) -> dict[str, Any]:
+    weights = settings.all_weights(router.weight_range)
+    replay = replay_for(router, env, read_recorded(env))
+    _follow_prices(replay)
+    return write_results(run_trial(router, replay, weights), replay, env.name, out, settings)
+
+
+def write_results(
+    trial: Trial, replay: Replay, name: str, out: Path, settings: EvalSettings, **facts: Any
+) -> dict[str, Any]:
+    results = results_of(trial, replay, name, settings.cost_weights) | facts
+    write_episodes(out / "episodes.jsonl", trial, replay, settings.cost_weights)
+    write_text(out / "report.html", report(results))
+    write_text(out / "eval.json", json.dumps(results, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+    return results
+
+
+def _follow_prices(replay: Replay) -> None:
+    """Baselines are tuned at the environment's prices, so the router is told of those that have changed."""
+    task, agent = (replay.recorded.steps[column].to_numpy() for column in ("task", "agent"))
+    rows = np.flatnonzero(np.isin(task, replay.tasks("train", "validation")))
+    paid, expected = (
+        np.bincount(agent[rows], cost, len(replay.pool.agents))
+        for cost in (replay.cost[rows], replay.readings.cost[task[rows], agent[rows]])
+    )
+    factor = np.divide(paid, expected, np.ones(len(paid)), where=expected > 0)
+    changed = (factor > _SAME_PRICE) | (factor < 1 / _SAME_PRICE)
+    for index in np.flatnonzero(changed):
+        log.info(
+            "%s costs %.2g× what the router expects, and the router is told so",
+            replay.pool.agents[index],
+            factor[index],
+        )
+    replay.readings = replace(replay.readings, cost=replay.readings.cost * np.where(changed, factor, 1))

@@ -1,0 +1,61 @@
+"""report.html: one file that opens offline. Names and replies are escaped, and charts are images, so text stays text."""
+
+import base64
+import io
+from typing import Any
+
+from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
+
+from puppeteer.evaluation import summary
+from puppeteer.evaluation.trial import CASCADE, LEARNED
+
+
+def report(results: dict[str, Any]) -> str:
+    templates = Environment(loader=PackageLoader("puppeteer.evaluation", "."), autoescape=True)
+    return templates.get_template("report.html").render(
+        results=results,
+        scope=summary.scope(results),
+        legend=summary.legend(results),
+        header=summary.HEADER,
+        rows=summary.table(results),
+        curve=_embedded(cost_quality_chart(results)),
+        by_weight=zip(results["policies"][LEARNED]["curve"], results["policies"][CASCADE]["curve"], strict=True),
+    )
+
+
+def cost_quality_chart(results: dict[str, Any]) -> Figure:
+    figure = Figure(figsize=(8.5, 4.8))
+    figure.subplots_adjust(0.08, 0.11, 0.98, 0.98)
+    axes = figure.subplots()
+    for name, policy in results["policies"].items():
+        cost = [point["cost"] / results["cost_unit"] for point in policy["curve"]]
+        quality = [100 * point["quality"] for point in policy["curve"]]
+        if name.startswith("single:"):
+            axes.plot(cost[0], quality[0], "s", color="grey", markersize=4)
+            axes.text(
+                cost[0],
+                quality[0],
+                f" {name[7:40]}",
+                fontsize=7,
+                color="grey",
+                va="top",
+                parse_math=False,
+                clip_on=True,
+            )
+        elif policy["reachable"]:
+            axes.plot(cost, quality, "o-", label=name, markersize=3, linewidth=2.5 if name == LEARNED else 1)
+        else:
+            axes.plot(cost, quality, "k:", label=f"{name} (unreachable)")
+    axes.axhline(100 * results["reference"]["quality"], color="grey", linewidth=0.5)
+    axes.set_xscale("symlog", linthresh=0.01, linscale=0.3)  # a free agent has its place too
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set(xlabel="cost per task, in cost units", ylabel="quality")
+    axes.legend(fontsize=8, loc="lower right")
+    return figure
+
+
+def _embedded(figure: Figure) -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"

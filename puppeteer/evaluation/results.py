@@ -1,0 +1,88 @@
+"""A trial in figures: the contents of eval.json, from which the summary and the report are made."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from puppeteer.evaluation.graph import agent_graph
+from puppeteer.evaluation.measures import resampled_means, saving, with_interval
+from puppeteer.evaluation.trial import LEARNED, ORACLE, Trial
+from puppeteer.rollout.play import Outcomes
+from puppeteer.rollout.replay import Replay
+
+FORMAT_VERSION = 1
+FEW_TASKS = 30  # below this, bootstrap intervals are too narrow to rest a verdict on
+
+
+def results_of(trial: Trial, replay: Replay, name: str, cost_weights: Sequence[float]) -> dict[str, Any]:
+    """Utility is the mean over `cost_weights`; saving is read from the curve over all of the trial's weights."""
+    pool, chosen = replay.pool, [trial.weights.index(weight) for weight in cost_weights]
+    # A fixed policy has one outcome for many weights, and is resampled once.
+    distinct = {id(one): one for outcomes in [*trial.outcomes.values(), [trial.of_reference]] for one in outcomes}
+    means = resampled_means(
+        {(key, part): getattr(one, part) for key, one in distinct.items() for part in ("score", "cost")}
+    )
+    target, spend = means[id(trial.of_reference), "score"], means[id(trial.of_reference), "cost"]
+
+    policies: dict[str, dict[str, Any]] = {}
+    utilities = {}
+    for policy, outcomes in trial.outcomes.items():
+        quality, cost = (np.array([means[id(one), part] for one in outcomes]) for part in ("score", "cost"))
+        utility = 100 * (quality - np.array(trial.weights)[:, None] * cost)
+        utilities[policy] = utility[chosen].mean(0)
+        saved = with_interval(saving(quality, cost, target, spend))
+        policies[policy] = {
+            "reachable": policy != ORACLE,
+            "quality": with_interval(quality[chosen].mean(0)),
+            "cost": with_interval(cost[chosen].mean(0) * pool.cost_unit),
+            "utility": with_interval(utilities[policy]),
+            "saving": saved if saved["value"] else None,
+            "router_lead": with_interval(utilities[LEARNED] - utilities[policy]),
+            "curve": [
+                {
+                    "cost_weight": weight,
+                    "quality": quality[index, 0],
+                    "cost": cost[index, 0] * pool.cost_unit,
+                    "utility": utility[index, 0],
+                    **({"plan": trial.plans[policy][index]} if policy in trial.plans else {}),
+                }
+                for index, weight in enumerate(trial.weights)
+            ],
+        }
+
+    agent_of = np.append(replay.recorded.steps["agent"].to_numpy(), -1)
+
+    def graph(outcomes: list[Outcomes]) -> dict[str, Any]:
+        return agent_graph(np.concatenate([agent_of[outcomes[index].rows] for index in chosen]), pool.agents)
+
+    for point, one in zip(policies[LEARNED]["curve"], trial.outcomes[LEARNED], strict=True):
+        calls = np.bincount(agent_of[one.rows[one.rows >= 0]], minlength=len(pool.agents)) / len(trial.tasks)
+        point["calls"] = dict(zip(pool.agents, calls.tolist(), strict=True))
+    rival = max((policy for policy in policies if policy not in (LEARNED, ORACLE)), key=lambda p: utilities[p][0])
+    return {
+        "format": FORMAT_VERSION,
+        "env": name,
+        "verdict": verdict(rival, policies[rival]["router_lead"], len(trial.tasks)),
+        "tasks": {"compared": len(trial.tasks), "left_out": trial.left_out, "baselines_tuned_on": trial.tuned_on},
+        "cost_weights": list(cost_weights),
+        "cost_unit": pool.cost_unit,
+        "paths": pool.paths,
+        "reference": {"agent": trial.reference, "quality": target[0], "cost": spend[0] * pool.cost_unit},
+        "policies": policies,
+        "graph": {"before": graph(trial.untrained), "after": graph(trial.outcomes[LEARNED])},
+    }
+
+
+def verdict(rival: str, lead: dict[str, float], tasks: int) -> dict[str, Any]:
+    """The router against the best of the baselines that could be shipped in its place."""
+    figures = f"{lead['value']:+.2f} points of utility (95% interval {lead['low']:+.2f} to {lead['high']:+.2f})"
+    if tasks < FEW_TASKS:
+        result, text = "unproven", f"{tasks} tasks are too few to tell the router from the best baseline, {rival}"
+    elif lead["low"] > 0.005:
+        result, text = "wins", f"The router beats the best baseline, {rival}"
+    elif lead["high"] < -0.005:
+        result, text = "loses", f"The router loses to the best baseline, {rival}, so use that"
+    else:
+        result, text = "unproven", f"The router is not shown to beat the best baseline, {rival}"
+    return {"result": result, "against": rival, "lead": lead, "text": f"{text}: {figures}."}

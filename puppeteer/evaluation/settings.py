@@ -1,0 +1,32 @@
+"""The settings of an evaluation."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, NonNegativeFloat
+
+from puppeteer.router.errors import PuppeteerError
+from puppeteer.schema import Section
+
+CURVE_WEIGHTS = (0.007, 0.01, 0.015, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4)
+
+
+def curve_weights(low: float, high: float) -> list[float]:
+    return sorted({low, high, *(weight for weight in CURVE_WEIGHTS if low < weight < high)})
+
+
+class EvalSettings(Section):
+    cost_weights: Annotated[
+        tuple[NonNegativeFloat, ...],
+        Field(min_length=1, max_length=64),
+        AfterValidator(lambda weights: tuple(dict.fromkeys(weights))),
+    ] = (0.01, 0.03, 0.1, 0.3)
+    """Utility is the mean over these, and episodes.jsonl holds the episodes at each."""
+
+    def all_weights(self, trained: tuple[float, float]) -> list[float]:
+        """With those of the cost-quality curve."""
+        if max(self.cost_weights) > trained[1]:
+            raise PuppeteerError(
+                f"eval.cost_weights has {max(self.cost_weights):g}, but the router's range ends at {trained[1]:g}; "
+                "choose lower weights, or train with a higher conditions.max_weight"
+            )
+        return sorted({*self.cost_weights, *curve_weights(*trained)})

@@ -1,0 +1,54 @@
+"""An evaluation's results as the table and sentences that the terminal and the report share."""
+
+from typing import Any
+
+from puppeteer.evaluation.trial import LEARNED
+
+HEADER = ("policy", "quality", "cost", "utility", "router's lead (95%)", "saving (95%)")
+
+
+def table(results: dict[str, Any]) -> list[tuple[str, ...]]:
+    """The router first, then the baselines from best to worst, then what cannot be reached."""
+
+    def rank(name: str) -> tuple[bool, bool, float]:
+        return name != LEARNED, not policies[name]["reachable"], -policies[name]["utility"]["value"]
+
+    policies, rows = results["policies"], []
+    for name in sorted(policies, key=rank):
+        policy = policies[name]
+        lead, saving = policy["router_lead"], policy["saving"]
+        rows.append(
+            (
+                name if policy["reachable"] else f"{name} (unreachable)",
+                f"{100 * policy['quality']['value']:.1f}",
+                f"{policy['cost']['value'] / results['cost_unit']:.3f}",
+                f"{policy['utility']['value']:.2f}",
+                "" if name == LEARNED else f"{lead['value']:+.2f} ({lead['low']:+.2f}, {lead['high']:+.2f})",
+                f"{saving['value']:.1f}× ({saving['low']:.1f}, {saving['high']:.1f})" if saving else "-",
+            )
+        )
+    return rows
+
+
+def scope(results: dict[str, Any]) -> str:
+    tasks = results["tasks"]
+    left_out = "".join(f", leaving out {count:,} {reason}" for reason, count in tasks["left_out"].items() if count)
+    kind = f"tasks, in {results['folds']}-fold cross-validation" if results.get("folds") else "test tasks"
+    weights = ", ".join(f"{weight:g}" for weight in results["cost_weights"])
+    return f"{results['env']}: {tasks['compared']:,} {kind}{left_out}; means over the cost weights {weights}."
+
+
+def legend(results: dict[str, Any]) -> list[str]:
+    reference = results["reference"]
+    return [
+        f"Cost 1 is {results['cost_unit']:.3g} in the prices' unit. Utility is quality − 100 × weight × cost.",
+        f"Saving is against {reference['agent']} at its own quality, {100 * reference['quality']:.1f}; "
+        '"-" never reaches that.',
+    ]
+
+
+def summary(results: dict[str, Any]) -> str:
+    rows = [HEADER, *table(results)]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
+    return "\n".join([scope(results), "", *lines, "", *legend(results), "", results["verdict"]["text"]])

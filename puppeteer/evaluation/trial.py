@@ -1,0 +1,107 @@
+"""Playing a frozen router and the baselines on the same held-out tasks. Baselines are tuned on all the others."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Self
+
+import numpy as np
+
+from puppeteer.baselines.fixed import Cascade, Oracle, one_shot, random_policy, untrained_policy
+from puppeteer.baselines.tuning import Tuner
+from puppeteer.rollout.play import Outcomes, Policy, play
+from puppeteer.rollout.prepare import agent_means, question_hashes
+from puppeteer.rollout.replay import Replay
+from puppeteer.router import Router
+from puppeteer.router.errors import PuppeteerError
+
+LEARNED, CASCADE, ORACLE = "learned", "cascade", "oracle"
+
+
+@dataclass(frozen=True)
+class Trial:
+    tasks: np.ndarray
+    left_out: dict[str, int]  # test tasks, by reason
+    tuned_on: int
+    weights: tuple[float, ...]
+    outcomes: dict[str, list[Outcomes]]  # by policy, then by weight
+    plans: dict[str, list[str]]  # what each tuned baseline does, by weight
+    reference: str  # the agent that is most accurate on train
+    of_reference: Outcomes
+    untrained: list[Outcomes]  # the policy as training begins, by weight
+
+    @classmethod
+    def pooled(cls, folds: Sequence[Self]) -> Self:
+        """Trials on disjoint tasks as one. A baseline's plan differs by fold, so none is kept."""
+
+        def joined(by_fold: Sequence[list[Outcomes]]) -> list[Outcomes]:
+            return [Outcomes.joined(parts) for parts in zip(*by_fold, strict=True)]
+
+        first = folds[0]
+        return cls(
+            np.concatenate([fold.tasks for fold in folds]),
+            {reason: sum(fold.left_out[reason] for fold in folds) for reason in first.left_out},
+            min(fold.tuned_on for fold in folds),
+            first.weights,
+            {name: joined([fold.outcomes[name] for fold in folds]) for name in first.outcomes},
+            {},
+            " / ".join(dict.fromkeys(fold.reference for fold in folds)),
+            Outcomes.joined([fold.of_reference for fold in folds]),
+            joined([fold.untrained for fold in folds]),
+        )
+
+
+def held_out(replay: Replay, trained_on: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[str, int]]:
+    """The tasks to tune baselines on, the tasks to compare on, and how many test tasks are left out for what reason."""
+    tuning, covered = replay.tasks("train", "validation", covered=True), replay.tasks("test", covered=True)
+    tasks = covered[~np.isin(question_hashes(replay.recorded, covered), trained_on)]
+    left_out = {"not fully recorded": len(replay.tasks("test")) - len(covered), "trained on": len(covered) - len(tasks)}
+    if not len(tasks):
+        why = ", ".join(f"{count} were {reason}" for reason, count in left_out.items() if count)
+        raise PuppeteerError(
+            f"there is no test task to compare policies on{f' ({why})' if why else ''}; each needs a call by every "
+            "agent. Add some, or train with folds=5 if the set is small"
+        )
+    if not len(tuning):
+        raise PuppeteerError("baselines cannot be tuned: no train or validation task has a call by every agent")
+    return tuning, tasks, left_out
+
+
+def run_trial(router: Router, replay: Replay, weights: Sequence[float]) -> Trial:
+    pool = replay.pool
+    tuning, tasks, left_out = held_out(replay, router.trained_on)
+    tuner, oracle = Tuner(replay, tuning), Oracle(replay, tasks)
+
+    def at_weight(policy: Policy, weight: float, paths: int = 1) -> Outcomes:
+        return play(replay, policy, replay.start(tasks, weight), paths)
+
+    @cache
+    def fixed(cascade: Cascade) -> Outcomes:
+        return at_weight(cascade, 1.0)
+
+    tuned = {
+        CASCADE: tuner.cascades(weights),
+        "best single": [tuner.best_single(weight) for weight in weights],
+        "majority vote": [tuner.majority_vote(weight) for weight in weights],
+    }
+    outcomes = {LEARNED: [at_weight(router.act, router.checked_weight(weight), pool.paths) for weight in weights]}
+    outcomes |= {name: list(map(fixed, cascades)) for name, cascades in tuned.items()}
+    outcomes["one-shot"] = [at_weight(one_shot(pool), weight) for weight in weights]
+    outcomes["random"] = [at_weight(random_policy(0), 1.0)] * len(weights)
+    for index, agent in enumerate(pool.agents):
+        outcomes[f"single:{agent}"] = [fixed(tuner.single(index, weight)) for weight in weights]
+    outcomes[ORACLE] = [at_weight(oracle.at(weight), weight) for weight in weights]
+
+    train = replay.tasks("train")
+    best = agent_means(pool, replay.recorded, train if len(train) else tuning)["agent"][0]
+    return Trial(
+        tasks,
+        left_out,
+        len(tuning),
+        tuple(weights),
+        outcomes,
+        {name: list(map(str, cascades)) for name, cascades in tuned.items()},
+        pool.agents[best],
+        fixed(Cascade(pool, (best,))),
+        [at_weight(untrained_policy(replay), weight, pool.paths) for weight in weights],
+    )

@@ -1,0 +1,72 @@
+"""Playing a policy through a replay. The learned policy and every baseline are measured by this one loop."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from puppeteer.rollout.replay import Episodes, Replay
+from puppeteer.router.paths import branch, winner
+from puppeteer.router.pool import legal
+
+# From a batch of episodes and what is legal in them, to one action each.
+Policy = Callable[[Episodes, np.ndarray], np.ndarray]
+
+_CHUNK = 2048  # episodes stepped at once
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    rows: np.ndarray  # [episodes, paths, steps]: the recorded steps that were paid for, then -1
+    returned: np.ndarray  # [episodes]: the step whose answer was returned, or -1
+    score: np.ndarray  # [episodes]
+    cost: np.ndarray  # [episodes], in cost units
+
+    def utility(self, weight: float) -> float:
+        return float(100 * (self.score.mean() - weight * self.cost.mean()))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+def play(replay: Replay, policy: Policy, start: Episodes, paths: int = 1) -> Outcomes:
+    """Parallel paths share a budget equally, and every call on every path is charged."""
+    rows = np.full((len(start), paths, replay.pool.steps), -1, np.int32)
+    returned, cost = np.full((len(start), paths), -1), np.zeros((len(start), paths))
+    for first in range(0, len(start), _CHUNK):
+        chunk = np.arange(first, min(first + _CHUNK, len(start)))
+        rows[chunk], returned[chunk], cost[chunk] = _play_paths(replay, policy, start.take(chunk), paths)
+    chosen = returned[np.arange(len(start)), winner(replay.pool, replay.signature[returned])]
+    return Outcomes(rows, chosen, replay.score[chosen], cost.sum(1))
+
+
+def _play_paths(replay: Replay, policy: Policy, start: Episodes, paths: int) -> tuple[np.ndarray, ...]:
+    def offer(episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
+        offered = replay.next_rows(episodes)
+        return offered, replay.recorded_only(legal(replay.pool, episodes), offered)
+
+    def act(episodes: Episodes, mask: np.ndarray) -> np.ndarray:
+        action = policy(episodes, mask)
+        if not mask[np.arange(len(action)), action].all():
+            raise RuntimeError("a policy took a masked action")
+        return action
+
+    start.budget /= paths
+    offered, mask = offer(start)
+    action = branch(replay.pool, mask, paths, lambda _, mask: act(start, mask)).ravel()
+    running = np.arange(len(action))
+    episodes, offered = start.take(running // paths), offered[running // paths]
+    rows, returned, cost = episodes.row.copy(), np.full(len(running), -1), np.zeros(len(running))
+    while True:
+        calls = action < len(replay.pool.agents)
+        stops, calling = np.flatnonzero(~calls), np.flatnonzero(calls)
+        returned[running[stops]] = replay.returned(episodes, stops, action[stops])
+        if not len(calling):
+            return rows.reshape(len(start), paths, -1), returned.reshape(-1, paths), cost.reshape(-1, paths)
+        running, episodes, agent = running[calling], episodes.take(calling), action[calling]
+        cost[running] += replay.call(episodes, agent, offered[calling, agent])
+        rows[running] = episodes.row
+        offered, mask = offer(episodes)
+        action = act(episodes, mask)

@@ -1,0 +1,64 @@
+"""A router on disk: `router.json` and `weights.safetensors`. Nothing in either is code.
+
+The manifest is written last, and holds a digest of itself and the weights, so a torn or edited router is refused.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from .errors import PuppeteerError
+from .files import replacing, write_text
+
+FORMAT_VERSION = 1
+MANIFEST, WEIGHTS = "router.json", "weights.safetensors"
+
+Groups = Mapping[str, Mapping[str, np.ndarray]]
+
+
+def pack(groups: Groups, metadata: dict[str, str] | None = None) -> bytes:
+    arrays = {
+        f"{group}.{name}": np.array(array, order="C") for group in groups for name, array in groups[group].items()
+    }
+    return safetensors.numpy.save(arrays, metadata)
+
+
+def unpack(data: bytes) -> dict[str, dict[str, np.ndarray]]:
+    groups: dict[str, dict[str, np.ndarray]] = {}
+    for key, array in safetensors.numpy.load(data).items():
+        group, name = key.split(".", 1)
+        groups.setdefault(group, {})[name] = array
+    return groups
+
+
+def write_router(folder: Path, manifest: Mapping[str, Any], groups: Groups) -> None:
+    weights, manifest = pack(groups), {"format": FORMAT_VERSION, **manifest}
+    with replacing(folder / WEIGHTS) as file:
+        file.write(weights)
+    write_text(folder / MANIFEST, json.dumps({**manifest, "sha256": _digest(manifest, weights)}, indent=1) + "\n")
+
+
+def read_router(folder: Path) -> tuple[dict[str, Any], dict[str, dict[str, np.ndarray]]]:
+    if (folder / "router" / MANIFEST).is_file():
+        folder = folder / "router"
+    if not (folder / MANIFEST).is_file():
+        raise PuppeteerError(f"there is no router in {folder}; `puppeteer train out=DIR` writes one to DIR/router")
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if manifest["format"] > FORMAT_VERSION:
+            raise PuppeteerError(f"{folder} has format {manifest['format']}, newer than this release reads; upgrade it")
+        digest, weights = manifest.pop("sha256"), (folder / WEIGHTS).read_bytes()
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise PuppeteerError(f"cannot read the router in {folder}: {error!r}") from error
+    if digest != _digest(manifest, weights):
+        raise PuppeteerError(f"the router in {folder} was damaged or edited after it was saved; copy it again")
+    return manifest, unpack(weights)
+
+
+def _digest(manifest: Mapping[str, Any], weights: bytes) -> str:
+    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode() + weights).hexdigest()

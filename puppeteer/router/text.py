@@ -1,0 +1,116 @@
+"""What a router sees of text: hashed words, and a few measures of its shape. None of it needs a model.
+
+Stored routers hold weights for these, so a change here is a change of the router format.
+"""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+BUCKETS = 2**15
+MAX_CHARACTERS = 4000  # of a longer text, the words of the start and the end are read
+
+# Letters and digits in lower case; any other ASCII character ends a word.
+_FOLD = bytes(byte if byte > 127 or chr(byte).isalnum() else 0 for byte in range(256)).lower()
+_ONES, _HIGHS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
+_SCATTER = np.uint64(0x9E3779B97F4A7C15)
+_AMOUNT = re.compile(r"(-?)(\d+)(?:\.(\d+))?")
+
+
+@dataclass(frozen=True)
+class Words:
+    """The distinct words of each of some texts, in order of text."""
+
+    text: np.ndarray  # [words]: the text that it is in
+    code: np.ndarray  # [words]: a 32-bit hash, odd for a number
+    written: np.ndarray  # [texts]: how many words each has, repeats included
+
+    @property
+    def bucket(self) -> np.ndarray:
+        return self.code // (2**32 // BUCKETS)
+
+    def per_text(self, values: np.ndarray | None = None) -> np.ndarray:
+        """The sum of `values` over each text's words, or the number of its words."""
+        return np.bincount(self.text, values, len(self.written))
+
+    def unit_lengths(self, rarity: np.ndarray) -> np.ndarray:
+        """[words]: TF-IDF values, scaled so that each text is a vector of length 1."""
+        values = rarity[self.bucket].astype(np.float32)
+        return (values / np.sqrt(self.per_text(values**2) + 1e-6)[self.text]).astype(np.float32)
+
+
+def read_words(texts: Sequence[str]) -> Words:
+    """A word is known by its first 8 bytes, which is a stemmer too, and lets a whole batch be hashed at once."""
+    half = MAX_CHARACTERS // 2
+    clipped = (text if len(text) <= MAX_CHARACTERS else text[:half] + text[-half:] for text in texts)
+    folded = [text.encode(errors="replace").translate(_FOLD, b",") for text in clipped]
+    joined = b"\0".join([b"", *folded, bytes(8)])
+    byte = np.frombuffer(joined, np.uint8)
+    # Chinese and Japanese put no spaces between words, so each of their characters starts one.
+    starts = np.flatnonzero(((byte[:-1] == 0) & (byte[1:] != 0)) | (byte[1:] - 0xE3 < 7)) + 1
+    word = np.ndarray(len(joined) - 7, "<u8", joined, strides=(1,))[starts]
+    zeros = (word - _ONES) & ~word & _HIGHS
+    word &= zeros ^ (zeros - np.uint64(1))  # drops what follows the first zero byte
+    word *= _SCATTER
+    word = (word ^ (word >> np.uint64(29))) * _SCATTER
+    code = (word >> np.uint64(33)).astype(np.int64) * 2 + (byte[starts] <= ord("9"))
+    written = np.diff(np.searchsorted(starts, np.cumsum([0, *(len(text) + 1 for text in folded)]), "right"))
+    keys = np.sort(np.repeat(np.arange(len(texts)) << 32, written) | code)
+    keys = keys[np.diff(keys, prepend=-1) != 0]
+    return Words(keys >> 32, keys & (2**32 - 1), written)
+
+
+def question_shape(questions: Sequence[str], words: Words) -> np.ndarray:
+    """[questions, 6]"""
+    size, lines, sentences, digits, signs = np.array(
+        [
+            (len(text) + 1, text.count("\n"), text.count(". "), _count(text, "0123456789"), _count(text, "\\{}[]()=^_"))
+            for text in questions
+        ]
+    ).T
+    counts = np.log1p([size, lines, sentences, words.per_text(words.code & 1)])
+    return np.vstack([counts, digits / size, signs / size]).T.astype(np.float32)
+
+
+def reply_shape(
+    replies: Sequence[str], answers: Sequence[str], words: Words, questions: Sequence[str], asked: np.ndarray
+) -> np.ndarray:
+    """[replies, 17]. `asked` is the index in `questions` of each reply's question."""
+    given = read_words(questions)
+    known = np.append(given.text << 32 | given.code, np.iinfo(np.int64).max)
+    used = asked[words.text] << 32 | words.code
+    repeated = known[np.searchsorted(known, used)] == used
+    numbers = given.per_text(given.code & 1)[asked]
+    unused = numbers - words.per_text(repeated & words.code)  # a solution that leaves out a number is often wrong
+    counts = [
+        (len(reply), reply.count("\n"), reply.count(answer), reply.count("nswer"))
+        for reply, answer in zip(replies, answers, strict=True)
+    ]
+    return np.column_stack(
+        [
+            np.log1p(counts),
+            np.log1p(words.per_text(words.code & 1)),
+            unused / (numbers + 1),
+            unused > 0,
+            words.per_text(repeated) / (given.per_text()[asked] + 1),
+            np.log((words.per_text() + 1) / (words.written + 1)),
+            [f" {answer} " in questions[index] for answer, index in zip(answers, asked, strict=True)],
+            [_answer_shape(answer[:64]) for answer in answers],
+        ]
+    ).astype(np.float32)
+
+
+def _count(text: str, characters: str) -> int:
+    return sum(map(text.count, characters))
+
+
+@lru_cache(maxsize=2**14)
+def _answer_shape(answer: str) -> tuple[float, ...]:
+    amount = _AMOUNT.fullmatch(answer)
+    sign, whole, fraction = amount.groups("") if amount else ("", "", "")
+    flags = (amount, sign, fraction, len(fraction) > 2, answer == "0", whole.endswith("0"))
+    return (math.log1p(len(answer)), *(float(bool(flag)) for flag in flags))

@@ -1,0 +1,52 @@
+"""Starting from the tuned cascade.
+
+From a blank start, PPO settles on one strong agent before it has learned to run a cheap cascade well, and never
+goes back. Imitating the cascade first puts it near a good policy, which matters most when there is little data.
+"""
+
+import numpy as np
+import torch
+
+from puppeteer.baselines.tuning import Tuner
+from puppeteer.rollout.conditions import Conditions
+from puppeteer.rollout.play import play
+from puppeteer.rollout.replay import Episodes, Replay
+from puppeteer.router.features import leading_action, view
+from puppeteer.router.network import best_action
+from puppeteer.training.ppo import GroupPPO
+
+_EPISODES = 8000
+_STRAYING = 0.15  # the share of random steps, so that the network also learns its way back
+_SMOOTHING = 0.2  # the chance left to the other legal actions, for PPO to explore
+
+
+def imitate_cascade(learner: GroupPPO, replay: Replay, conditions: Conditions) -> None:
+    tasks, rng = replay.tasks("train", covered=True), learner.generator()
+    if not len(tasks) or not learner.algorithm.imitation:
+        return
+    weights = np.geomspace(conditions.min_weight, conditions.max_weight, 9)
+    cascades = Tuner(replay, tasks).cascades(weights.tolist())
+    shown = []
+
+    def demonstrate(episodes: Episodes, mask: np.ndarray) -> np.ndarray:
+        nearest = np.abs(np.log(episodes.weight[:, None] / weights)).argmin(1)
+        action = np.zeros(len(episodes), np.intp)
+        for index in np.unique(nearest):
+            some = np.flatnonzero(nearest == index)
+            action[some] = cascades[index](episodes.take(some), mask[some])
+        seen = view(replay.pool, replay.estimates, episodes)
+        # The likeliest answer is a better one to return than the cascade's last.
+        action = np.where(action < len(replay.pool.agents), action, leading_action(seen))
+        target = _SMOOTHING * mask / mask.sum(1, keepdims=True)
+        target[np.arange(len(action)), action] += 1 - _SMOOTHING
+        shown.append((seen.context, seen.rows, mask, target))
+        return np.where(rng.random(len(action)) < _STRAYING, best_action(rng.random(mask.shape), mask), action)
+
+    play(replay, demonstrate, conditions.start(replay, tasks, _EPISODES, rng))
+    *seen, target = (learner.tensor(np.concatenate(column)) for column in zip(*shown, strict=True))
+    optimizer = torch.optim.Adam(learner.network.weights.values(), 5e-3, fused=True)
+    for batch in torch.as_tensor(rng.integers(len(target), size=(learner.algorithm.imitation, 512))):
+        optimizer.zero_grad()
+        log_chances = learner.network.log_chances(*(column[batch] for column in seen))
+        (-(target[batch] * log_chances).sum(1).mean()).backward()
+        optimizer.step()

@@ -1,0 +1,101 @@
+"""A whole run of `puppeteer train`: fit, train, save and evaluate, in a folder that belongs to this run alone."""
+
+import hashlib
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from puppeteer.evaluation.evaluate import write_results
+from puppeteer.evaluation.trial import LEARNED, Trial, held_out, run_trial
+from puppeteer.models.function import Function
+from puppeteer.pool.environment import load_environment
+from puppeteer.recording.replay import Recorded, read_recorded
+from puppeteer.rollout.prepare import fit_replay, pool_of, question_hashes
+from puppeteer.rollout.replay import Replay
+from puppeteer.router import Router
+from puppeteer.router.errors import PuppeteerError
+from puppeteer.training import run_folder
+from puppeteer.training.settings import TrainSettings
+from puppeteer.training.trainer import Trainer, chosen_device, warm_router, with_curve
+
+log = logging.getLogger(__name__)
+
+
+def train(
+    settings: TrainSettings, command: str = "", callables: Mapping[str, Function] | None = None
+) -> dict[str, Any]:
+    """Return the contents of eval.json. `callables` has the functions of models of kind callable, for a live run."""
+    env = load_environment(settings.env)
+    out = settings.folder(env.name)
+    # All that can be refused is refused before anything is paid for or written.
+    weights = settings.eval.all_weights(settings.conditions.weight_range)
+    chosen_device(settings.device)
+    if settings.warm_start:
+        warm_router(settings)
+    run_folder.check_claim(out, settings.identity())
+
+    live = None
+    if settings.live:
+        from puppeteer.training.live import LiveRun
+
+        live = LiveRun(env, settings, callables)
+    recorded = live.record_pilot() if live else read_recorded(env)
+    pool = replace(pool_of(env, recorded), paths=settings.paths)
+    replay = fit_replay(pool, _resplit(recorded, np.zeros(len(recorded.tasks), bool)) if settings.folds else recorded)
+    if not settings.folds:
+        held_out(replay, question_hashes(recorded, replay.tasks("train")))
+
+    with run_folder.locked(out):
+        data = {"training_data": _fingerprint(replay)}
+        run_folder.check_claim(out, settings.identity() | data)
+        run_folder.write_config(out, settings.model_dump(mode="json") | data)
+        facts: dict[str, Any] = {}
+        if settings.folds:
+            trial = _cross_validate(replay, settings, out, weights)
+            router, facts["folds"] = Trainer(replay, settings).fit(out), settings.folds
+            router = with_curve(router, dict(zip(weights, trial.outcomes[LEARNED], strict=True)))
+        else:
+            trainer = Trainer(replay, settings)
+            router = trainer.fit(out)
+            if live:
+                router, facts["live"] = live.train(trainer, out)
+        replace(router, command=command).save(out / "router")
+        if not settings.folds:
+            trial = run_trial(Router.load(out / "router"), replay, weights)
+        log.info("The router is in %s, and the report in %s", out / "router", out / "report.html")
+        return write_results(trial, replay, env.name, out, settings.eval, **facts)
+
+
+def _cross_validate(whole: Replay, settings: TrainSettings, out: Path, weights: list[float]) -> Trial:
+    """Each task is held out once, from a router, estimates and baselines that are fitted on the other folds."""
+    recorded, folds = whole.recorded, settings.folds or 0
+    questions, question = np.unique(question_hashes(recorded, np.arange(len(recorded.tasks))), return_inverse=True)
+    if len(questions) < folds:
+        raise PuppeteerError(
+            f"folds={folds} needs at least {folds} different questions, and there are {len(questions)}"
+        )
+    trials = []
+    for fold in range(folds):
+        log.info("Fold %d of %d", fold + 1, folds)
+        replay = fit_replay(whole.pool, _resplit(recorded, question % folds == fold), whole.pool.cost_unit)
+        trials.append(run_trial(Trainer(replay, settings).fit(out / "folds" / str(fold + 1)), replay, weights))
+    return Trial.pooled(trials)
+
+
+def _resplit(recorded: Recorded, test: np.ndarray) -> Recorded:
+    return replace(recorded, tasks=recorded.tasks.with_columns(split=np.where(test, "test", "train")))
+
+
+def _fingerprint(replay: Replay) -> str:
+    """Of what training reads. It leaves out fitted values, which may differ in their last bits on another machine."""
+    tasks = replay.tasks("train")
+    rows = np.flatnonzero(np.isin(replay.recorded.steps["task"].to_numpy(), tasks))
+    digest = hashlib.sha256(repr(replay.pool).encode() + question_hashes(replay.recorded, tasks).tobytes())
+    lengths = replay.recorded.steps["text"].str.len_bytes().to_numpy()
+    for column in (replay.score, replay.cost, replay.signature, lengths):
+        digest.update(column[rows].tobytes())
+    return digest.hexdigest()[:32]

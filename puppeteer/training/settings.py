@@ -1,0 +1,113 @@
+"""The settings of training. Importing them loads no torch."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from puppeteer.evaluation.settings import EvalSettings
+from puppeteer.rollout.conditions import Conditions
+from puppeteer.rollout.reward import Reward
+from puppeteer.router.paths import MAX_PATHS
+from puppeteer.schema import Section
+
+
+class PolicySettings(Section):
+    width: Annotated[int, Field(ge=4, le=4096)] = 64
+    """Units in each of the network's two hidden layers."""
+
+
+class Algorithm(Section):
+    rounds: PositiveInt = 600
+    """Each round plays a batch of episodes, then learns from them."""
+    groups: PositiveInt = 512
+    """Tasks drawn in a round, each with its own cost weight and conditions."""
+    group_size: PositiveInt = 8
+    """Episodes played on each."""
+    baseline: Literal["group", "none"] = "group"
+    """What an action's return is compared with: the other episodes of its group, or nothing."""
+    imitation: NonNegativeInt = 200
+    """Updates that imitate the tuned cascade, before the first round."""
+    epochs: PositiveInt = 2
+    """Passes over a round's episodes."""
+    minibatches: PositiveInt = 2
+    """Updates in a pass."""
+    learning_rate: PositiveFloat = 2e-3
+    """At the start; it falls linearly to zero."""
+    entropy: NonNegativeFloat = 0.02
+    """The bonus for exploring, at the start; it falls linearly to zero."""
+    clip_range: PositiveFloat = 0.2
+    """How far an update may change the probability of an action."""
+    weight_decay: NonNegativeFloat = 1.0
+    """Pulls the network towards simple rules."""
+
+    @model_validator(mode="after")
+    def _comparable(self) -> Self:
+        if self.baseline == "group" and self.group_size < 2:
+            raise ValueError("a group of one has nothing to be compared with; raise group_size, or set baseline=none")
+        return self
+
+
+class Online(Section):
+    pilot: PositiveInt = 200
+    """With live=true: the training tasks that are recorded in full first, with a quarter as many for validation."""
+    test_tasks: PositiveInt = 500
+    """The test tasks that are recorded in full, to compare the router with the baselines."""
+    rounds: PositiveInt = 50
+    """Live rounds, after training on the pilot."""
+    groups: PositiveInt = 32
+    """Tasks in a live round."""
+    group_size: Annotated[int, Field(ge=2)] = 4
+    """Episodes on each. A call that they share is paid for once."""
+    pace: PositiveFloat = 0.25
+    """The learning rate and entropy bonus of the first live round, as a share of the algorithm's."""
+
+
+class Training(Section):
+    """What the trainer needs, beside a replay."""
+
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """The same seed on the same kind of CPU gives the same router."""
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    """Where the policy is trained: auto, cpu, cuda or cuda:N."""
+    warm_start: Path | None = None
+    """A router to start from, such as one from before an agent was added."""
+    policy: PolicySettings = PolicySettings()
+    reward: Reward = Reward()
+    conditions: Conditions = Conditions()
+    algorithm: Algorithm = Algorithm()
+
+
+class _Place(Section):
+    env: str = "demo"
+    """A folder with env.yaml, or a shipped name."""
+    out: Path | None = None
+    """The run folder; by default runs/NAME, or runs/NAME-SEED. Run again to resume."""
+
+
+class TrainSettings(Training, _Place):
+    eval: EvalSettings = EvalSettings()
+    folds: Annotated[int, Field(ge=2, le=20)] | None = None
+    """For a small set: measure by cross-validation over all tasks, and train the router that is kept on all of them."""
+    paths: Annotated[int, Field(ge=1, le=MAX_PATHS)] = 1
+    """Parallel paths in an episode. They start with different agents and vote, and all their calls count."""
+    live: bool = False
+    """Call the agents while training, in place of recording every call first."""
+    concurrency: PositiveInt = 64
+    """With live=true: calls in flight, over all models."""
+    max_spend: NonNegativeFloat | None = None
+    """With live=true: the most that this run may spend. Without it, paid models start only if you confirm."""
+    online: Online = Online()
+
+    @model_validator(mode="after")
+    def _one_way_to_measure(self) -> Self:
+        if self.live and self.folds:
+            raise ValueError("folds= needs every task recorded, so run `puppeteer record` and leave out live=true")
+        return self
+
+    def folder(self, name: str) -> Path:
+        return self.out or Path("runs") / (f"{name}-{self.seed}" if self.seed else name)
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that make this a run of its own. The others may change when it is resumed."""
+        return self.model_dump(mode="json", exclude={"env", "out", "device", "eval", "concurrency", "max_spend"})

@@ -1,0 +1,128 @@
+"""Training one router on a replay. Only the training tasks shape it; the validation tasks only measure it."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+from tqdm import tqdm
+
+from puppeteer.evaluation.settings import curve_weights
+from puppeteer.rollout.experience import Chances, Experience, sample_groups, sample_paths
+from puppeteer.rollout.play import Outcomes, play
+from puppeteer.rollout.prepare import question_hashes
+from puppeteer.rollout.replay import Replay
+from puppeteer.router import Router
+from puppeteer.router.errors import PuppeteerError
+from puppeteer.router.features import layout
+from puppeteer.training.imitation import imitate_cascade
+from puppeteer.training.ppo import GroupPPO
+from puppeteer.training.run_folder import Progress
+from puppeteer.training.settings import Training
+
+CHECKPOINT_SECONDS = 2.0
+_VALIDATIONS = 10  # in a run, for metrics.jsonl
+
+
+class Trainer:
+    def __init__(self, replay: Replay, settings: Training) -> None:
+        self.replay, self.settings = replay, settings
+        device = chosen_device(settings.device)
+        self.learner = GroupPPO(layout(replay.pool), settings.policy, settings.algorithm, settings.seed, device)
+        self._tasks = replay.tasks("train")
+        self._trained_on = np.unique(question_hashes(replay.recorded, self._tasks))
+
+    def fit(self, folder: Path | None = None) -> Router:
+        """With a folder, write metrics and checkpoints to it, and resume from them."""
+        learner, rounds = self.learner, self.settings.algorithm.rounds
+        progress = Progress(folder, learner) if folder else None
+        saved = time.monotonic()
+        with one_thread(), tqdm(total=rounds, initial=min(learner.round, rounds), unit="round", disable=None) as bar:
+            if learner.round == 0:
+                self.begin()
+            while learner.round < rounds:
+                metrics = learner.play_round(self.collect)
+                bar.set_postfix_str(f"score {metrics['score']:.3f}, cost {metrics['cost']:.3f}", refresh=False)
+                bar.update()
+                if progress:
+                    due = (rounds - learner.round) % max(rounds // _VALIDATIONS, 1) == 0
+                    progress.log(metrics | (self.validate() if due else {}))
+                    if learner.round == rounds or time.monotonic() - saved > CHECKPOINT_SECONDS:
+                        progress.save()
+                        saved = time.monotonic()
+            return self.measured(self.router())
+
+    def begin(self) -> None:
+        if self.settings.warm_start is None:
+            imitate_cascade(self.learner, self.replay, self.settings.conditions)
+        else:
+            earlier = warm_router(self.settings)
+            self.learner.network.adopt(earlier.network, layout(earlier.pool))
+
+    def collect(self, policy: Chances, groups: int, size: int, rng: np.random.Generator) -> Experience:
+        episodes = self.settings.conditions.start(self.replay, self._tasks, groups, rng)
+        sample = sample_groups if self.replay.pool.paths == 1 else sample_paths
+        return sample(self.replay, self.settings.reward, policy, episodes, size, rng)
+
+    def router(self) -> Router:
+        replay, weights = self.replay, self.settings.conditions.weight_range
+        return Router(replay.pool, replay.estimates, self.learner.network.arrays(), weights, (), self._trained_on)
+
+    def validate(self) -> dict[str, float]:
+        """The mean utility on the validation tasks, if there are any, over four weights across the trained range."""
+        tasks = self.replay.tasks("validation", covered=True)[:2000]
+        if not len(tasks):
+            return {}
+        on = partial(self._play, self.router(), tasks)
+        weights = np.geomspace(*self.settings.conditions.weight_range, 9)[1::2]
+        return {"validation_utility": float(np.mean([on(weight).utility(weight) for weight in weights]))}
+
+    def measured(self, router: Router) -> Router:
+        """With its curve on the validation tasks, which turns a spend or a quality into a weight."""
+        tasks = self.replay.tasks("validation", covered=True)
+        weights = curve_weights(*router.weight_range) if len(tasks) else []
+        return with_curve(router, {weight: self._play(router, tasks, weight) for weight in weights})
+
+    def _play(self, router: Router, tasks: np.ndarray, weight: float) -> Outcomes:
+        return play(self.replay, router.act, self.replay.start(tasks, weight), router.pool.paths)
+
+
+def with_curve(router: Router, outcomes: dict[float, Outcomes]) -> Router:
+    unit = router.pool.cost_unit
+    curve = ((weight, float(one.score.mean()), float(one.cost.mean()) * unit) for weight, one in outcomes.items())
+    return replace(router, curve=tuple(curve))
+
+
+def warm_router(settings: Training) -> Router:
+    router = Router.load(settings.warm_start or "")
+    if (width := len(router.network["hidden"])) != settings.policy.width:
+        raise PuppeteerError(f"the router in {settings.warm_start} has a width of {width}; add policy.width={width}")
+    return router
+
+
+def chosen_device(device: str) -> str:
+    """The network is small enough that a round's transfers to a GPU take longer than its arithmetic on a CPU."""
+    if device in ("auto", "cpu"):
+        return "cpu"
+    if (torch.device(device).index or 0) >= torch.cuda.device_count():
+        raise PuppeteerError(f"device={device}, but torch finds {torch.cuda.device_count()} GPUs; use device=cpu")
+    return device
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Matrices this small gain nothing from threads, and their sums would depend on the number of cores."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)  # a decided policy has tiny probabilities, which are slow to compute with
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)
