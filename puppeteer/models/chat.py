@@ -14,7 +14,7 @@ from puppeteer.models.tokens import likely_prompt_tokens, likely_tokens, most_co
 from puppeteer.models.types import Reply, Request
 from puppeteer.router.errors import PuppeteerError
 
-_OVERFLOW = re.compile(r"context[ _](length|size|window)|max_model_len|(prompt|input) is too long", re.I)
+_OVERFLOW = re.compile(r"context[ _](length|size|window)|max.model.len|(prompt|input) is too long", re.I)
 _UNKNOWN_MODEL = re.compile(
     r"model_not_found|(invalid|unknown|not a valid) model|model.{0,200}(not found|not exist)|pinned to", re.I
 )

@@ -11,7 +11,8 @@ from puppeteer.models.types import Reply, Request
 from puppeteer.pool.environment import Environment
 from puppeteer.pool.prompts import Role, load_role
 from puppeteer.pool.spec import AgentSpec
-from puppeteer.router.answers import extract, visible
+from puppeteer.router.answers import extract
+from puppeteer.router.passages import visible, without_thoughts
 from puppeteer.tools.tool import Tool, load_tool
 
 
@@ -49,9 +50,10 @@ class Agent:
         return self.tool is not None or not self.answers
 
     def perform(self, question: str, read: Sequence[Step] = (), sample: int = 0) -> Performance:
-        values = {"question": question, "steps": "\n\n".join(f"[{step.agent}]\n{step.text}" for step in read)}
+        shown = [(step.agent, without_thoughts(step.text)) for step in read]  # a reader would pay for the thoughts
+        values = {"question": question, "steps": "\n\n".join(f"[{agent}]\n{text}" for agent, text in shown)}
         if read:
-            values |= {"answer": read[-1].answer or "", "draft": read[-1].text}
+            values |= {"answer": read[-1].answer or "", "draft": shown[-1][1]}
         messages = self.role.render(values)
         parts, cost = [], 0.0
         sampling = self.spec.sampling() | self.spec.extra
@@ -77,7 +79,7 @@ class Agent:
 def load_agents(env: Environment) -> list[Agent]:
     extractor = env.tasks_spec.extractor
     used = {spec.tool for spec in env.spec.agents.values() if spec.tool}
-    tools = {name: load_tool(name, env.spec.tool(name), env.folder) for name in used}
+    tools = {name: load_tool(name, env.spec.tool(name), env.folder, env.tasks_spec.path) for name in used}
     agents = []
     for name, spec in env.spec.agents.items():
         model = env.spec.models.get(spec.model or "")

@@ -48,7 +48,7 @@ def _files(sections: Mapping[str, Any], folder: Path) -> Iterator[_Trial]:
         yield "tasks: ", partial(load_grader, tasks, folder, {tasks.judge_model: ""})
     for name, tool in sections.get("tools", {}).items():
         if tool:
-            yield "", partial(load_tool, name, tool, folder)
+            yield "", partial(load_tool, name, tool, folder, tasks.path if tasks else "")
     for name, agent in sections.get("agents", {}).items():
         if agent and "outcomes" not in sections:
             yield f"agents.{name}: ", partial(load_role, folder, agent.role, agent.reads)

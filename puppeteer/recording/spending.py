@@ -27,9 +27,9 @@ class Budget:
 
     async def reserve(self, most: float) -> bool:
         """False if the call cannot be afforded. It waits for calls in flight, which may cost less than they hold."""
-        # The tolerance lets three calls at 0.1 fit in 0.3.
-        while most and self.spent + most + sum(self._reserved) > self.limit * (1 + 1e-9):
-            if not self._reserved:
+        limit = self.limit * (1 + 1e-9)  # so that three calls at 0.1 fit in 0.3
+        while most and self.spent + most + sum(self._reserved) > limit:
+            if self.spent + most > limit:
                 return False
             self._settled.clear()
             await self._settled.wait()

@@ -6,6 +6,7 @@ from typing import Any
 
 from puppeteer.models.spec import Price
 from puppeteer.models.types import Request
+from puppeteer.router.errors import PuppeteerError
 from puppeteer.tools.folder import list_folder
 from puppeteer.tools.python import program_in
 from puppeteer.tools.spec import McpSpec, PythonSpec, ToolSpec
@@ -26,7 +27,8 @@ class Tool:
         return Request(f"tool:{self.kind}", ({"role": "user", "content": content},), self.settings)
 
 
-def load_tool(name: str, spec: ToolSpec, folder: Path) -> Tool:
+def load_tool(name: str, spec: ToolSpec, folder: Path, tasks_path: str) -> Tool:
+    """`folder` is the environment's."""
     backend = f"tool:{name}"
     if isinstance(spec, McpSpec):
         # Like a model, a server is known by its name and version, so that its address may change.
@@ -35,5 +37,11 @@ def load_tool(name: str, spec: ToolSpec, folder: Path) -> Tool:
     settings = spec.model_dump(exclude={"kind"}, exclude_defaults=True)
     if isinstance(spec, PythonSpec):
         return Tool(backend, spec.kind, settings, answers=True)
-    digest = list_folder(folder / spec.folder, f"tools.{name}").digest
+    root = (folder / spec.folder).resolve()
+    if any(path.resolve().is_relative_to(root) for path in (folder, folder / Path(tasks_path).expanduser())):
+        raise PuppeteerError(
+            f"tools.{name}: {root} holds the environment or its tasks, so agents could read the gold answers; "
+            "give the documents a folder of their own"
+        )
+    digest = list_folder(root, f"tools.{name}").digest
     return Tool(backend, spec.kind, settings | {"folder": digest}, answers=False)

@@ -8,7 +8,7 @@ from puppeteer.router.errors import PuppeteerError
 from tests.live_envs import make_env, served
 
 MODEL = served("http://127.0.0.1/v1", price={"call": 1})
-DRAFT = Step("quick", "It is 41.", "41", 0)
+DRAFT = Step("quick", "<think>Musing</think>It is 41.", "41", 0)
 ROLES = {  # what each reads, and whether it answers
     "solver": ("task", True),
     "programmer": ("task", True),
@@ -43,7 +43,8 @@ def test_a_built_in_role_shows_what_its_agent_reads(tmp_path, role):
     reads, answers = ROLES[role]
     step, (sent,) = perform(tmp_path, {"model": "m", "role": role, "reads": reads}, [Reply("Answer: 42")], read=[DRAFT])
     assert "What is 6 times 7?" in sent
-    assert (DRAFT.text in sent) == (reads != "task")
+    assert ("It is 41." in sent) == (reads != "task")
+    assert "Musing" not in sent
     assert step.answer == ("42" if answers else None)
 
 
@@ -95,6 +96,8 @@ def test_a_model_reads_its_tools_output_and_every_call_is_billed(tmp_path):
 
 
 def test_a_tool_on_its_own_is_given_the_question_and_its_findings_are_no_answer(tmp_path):
-    tools = {"notes": {"kind": "search", "folder": "."}}
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes" / "a.txt").write_text("See page 9")
+    tools = {"notes": {"kind": "search", "folder": "notes"}}
     step, sent = perform(tmp_path, {"tool": "notes"}, [Reply("See page 9")], tools=tools)
     assert (sent, step) == (["What is 6 times 7?"], Step("it", "Output: See page 9", None, 0))

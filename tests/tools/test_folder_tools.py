@@ -4,6 +4,7 @@ import pytest
 
 from puppeteer.pool.agents import load_agents
 from puppeteer.pool.environment import load_environment
+from puppeteer.router.errors import PuppeteerError
 from puppeteer.tools.search import passages
 from tests.live_envs import make_env, served, with_caller
 
@@ -53,6 +54,16 @@ def test_only_the_folders_own_files_are_read(folder, name):
 )
 def test_search_gives_the_best_passage_with_its_source(folder, query, found):
     assert use(with_tool(folder, "search", top_k=1), query) == found
+
+
+@pytest.mark.parametrize(("notes", "tasks"), [(".", "tasks.jsonl"), ("..", "tasks.jsonl"), ("notes", "notes/a.csv")])
+def test_a_folder_with_the_gold_answers_is_refused(folder, notes, tasks):
+    tools = {"notes": {"kind": "files", "folder": notes}}
+    env = make_env(
+        folder, served("http://127.0.0.1/v1"), {"it": {"tool": "notes"}}, tools=tools, grading={"path": tasks}
+    )
+    with pytest.raises(PuppeteerError, match="could read the gold answers"):
+        load_agents(env)
 
 
 def test_long_paragraphs_are_cut_without_losing_a_word():
