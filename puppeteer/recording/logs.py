@@ -47,6 +47,7 @@ def with_tasks(table: Table) -> tuple[Table, list[str]]:
     """Fill in `task_id` and `split`, and give all rows of a task one spelling of its question."""
     table.refuse_empty(*REQUIRED)
     table = table.having(pl.col("question", "agent", "task_id").str.strip_chars())
+    table = table.having(pl.col("agent").str.normalize("NFC"))
     _check_agents(table)
     table, moved = with_splits(table)
     table = table.having(pl.col("question").first().over("wording").alias("spelling"))

@@ -1,4 +1,4 @@
-"""Answers that are numbers or formulas. Every pattern has bounded repeats, so time is linear in the reply's length."""
+"""Answers that are numbers or formulas. No pattern backtracks far, so time is linear in the reply's length."""
 
 import re
 from decimal import Decimal, DecimalException
@@ -7,12 +7,13 @@ from functools import lru_cache
 from .passages import fields, stated, visible
 
 SIGNIFICANT_DIGITS = 6  # non-integers that agree to this many digits are one answer
+MAX_DIGITS = 300  # a longer number is no answer
 MAX_FORMULA = 500  # characters
 
-_DIGITS = r"(?:\d{1,3}(?:,\d{3}){1,20}(?!\d)|\d{1,60})"
+_DIGITS = r"(?:\d{1,3}(?:,\d{3}){1,20}(?!\d)|\d++)"
 NUMBER = re.compile(
     r"(?P<sign>(?<![\w)])[-–])?[$€£¥]?"
-    rf"(?P<value>(?:{_DIGITS}(?:\.\d{{1,60}})?|(?<!\w)\.\d{{1,60}})(?:[eE][-+]?\d{{1,2}}\b)?)"
+    rf"(?P<value>(?:{_DIGITS}(?:\.\d++)?|(?<!\w)\.\d++)(?:[eE][-+]?\d{{1,3}}\b)?)"
     r"(?:/(?P<below>\d{1,30})(?!\.?\d))?"
 )
 _DIGIT = re.compile(r"\d")
@@ -39,6 +40,8 @@ def _value(negative: bool, written: str, below: str | None) -> str | None:
     try:
         value = Decimal(written) / Decimal(below) if below else Decimal(written)
     except DecimalException:
+        return None
+    if abs(value.adjusted()) >= MAX_DIGITS:
         return None
     if abs(value - round(value)) < Decimal("1e-9") * min(Decimal(1), value):  # a program's rounding error
         value = Decimal(round(value))
@@ -76,14 +79,16 @@ def _stated_number(passage: str, first: re.Match[str]) -> str | None:
     if working := _WORKING.match(passage, first.end()):  # "3 + 4 = 7" states 7
         first = NUMBER.match(passage, working.end()) or first
     value = value_of(first)
+    if value is None:
+        return None
     if first["value"].isdigit() and not first["below"] and (part := _MIXED.match(passage, first.end())):
-        return _value(bool(first["sign"]), str(int(first["value"]) * int(part[2]) + int(part[1])), part[2])
+        return _value(bool(first["sign"]), str(abs(int(value)) * int(part[2]) + int(part[1])), part[2])
     if _LISTED.match(passage, first.end()) or _RANGE.match(passage[: first.start()]):
         other = NUMBER.search(passage, first.end())
-        return f"{value} or {value_of(other)}" if other else value
+        return f"{value} or {value_of(other)}" if other and value_of(other) else None
     hedge = _OR.match(passage, first.end())
     second = NUMBER.match(passage, hedge.end()) if hedge else None
-    if hedge and second and value and value_of(second) not in (value, None):
+    if hedge and second and value_of(second) not in (value, None):
         # "2 hours or 120 minutes" and "0.5 or 50%" say one thing twice: a hedge keeps its unit.
         unit = re.compile(r"%|(?: (?!or\b|and\b)[a-z]{2,20})?")
         units = [found[0] if (found := unit.match(passage, match.end())) else "" for match in (first, second)]

@@ -1,7 +1,7 @@
 """Reading the answer out of a reply. It needs no gold answer, so a router can do it in use.
 
-An extractor returns the answer in a canonical form, or None. Equal answers have equal forms. Every pattern has
-bounded repeats, so time is linear in the reply's length.
+An extractor returns the answer in a canonical form, or None. Equal answers have equal forms. No pattern
+backtracks far, so time is linear in the reply's length.
 """
 
 import hashlib
@@ -95,7 +95,7 @@ def literal(reply: str) -> str | None:
     amount = NUMBER.match(value)
     if amount and not re.match(r"-?0\d", value) and re.fullmatch(r"%?(?: [a-z]{2,20}){0,5}", value[amount.end() :]):
         return value_of(amount)
-    return re.sub(r"[\s\"']", "", value) or None
+    return re.sub(r"[\s\"']", "", value) or ("''" if value else None)  # an empty string is an answer too
 
 
 def free_text(reply: str) -> str | None:
@@ -136,7 +136,7 @@ def extract(kind: str, reply: str) -> str | None:
 
 def canonical(kind: str | None, answer: str) -> str | None:
     """The form of an answer that someone else has extracted. One that the kind cannot read stays as it is written."""
-    if kind in ("number", "choice", "math") and re.fullmatch(r"\S{1,99} or \S{1,99}", answer):
+    if kind in ("number", "choice", "math") and re.fullmatch(r"\S++ or \S++", answer):
         return answer  # a hedge, which must not turn into one of its halves
     return (kind and extract(kind, answer)) or answer.strip() or None
 

@@ -1,7 +1,6 @@
 """Ten models on GSM8K, CRUXEval and MATH level 5, from ZeroEval."""
 
 import json
-import re
 from collections.abc import Iterator
 
 from scripts.sources.source import Call, Read, Source, call
@@ -22,23 +21,12 @@ MODELS = {
 }
 
 
-def _bare(text: str) -> str:
-    return re.sub(r"[\s\"'\\$]", "", text)
-
-
-def _reference_marks(reply: str, gold: str) -> Call:
-    found = re.findall(r'"answer"\s*:\s*(.*)', reply)
-    answer = _bare(re.sub(r'"\s*\}\s*$|,\s*$', "", found[-1])) if found else ""
-    return {"answer": answer, "score": float(bool(answer) and answer == _bare(gold))}
-
-
 def _calls(read: Read, reference: bool) -> Iterator[Call]:
     for name in SETS:
         for agent, (file, _) in MODELS.items():
             for row in json.loads(read(f"result_dirs/{name}/{file}.json")):
                 reply, gold = row["output"][0], row["answer"].removeprefix("# ") if name == "gsm" else row["answer"]
-                marks = _reference_marks(reply, gold) if reference else {"gold": gold}
-                yield call(row.get("question") or row["problem"], agent, row["chat_history"][0], reply, **marks)
+                yield call(row.get("question") or row["problem"], agent, row["chat_history"][0], reply, gold=gold)
 
 
 SOURCE = Source(

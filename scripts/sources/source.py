@@ -26,7 +26,7 @@ class Source:
     commit: str
     grader: str
     prices: dict[str, tuple[float, float]]  # by agent: dollars per million input and output tokens
-    calls: Callable[[Read, bool], Iterator[Call]]  # the flag asks for the grading of the reference tables
+    calls: Callable[[Read, bool], Iterator[Call]]  # the flag asks for the source's plainer rules, if it has any
 
 
 def from_folder(folder: Path) -> Read:

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -113,6 +115,12 @@ def test_code_cannot_write_a_file(tmp_path):
     program = f"open({str(tmp_path / 'made')!r}, 'w').write('x')\n{RIGHT}"
     assert puppeteer.grade("code", program, "assert double(2) == 4").score == 0
     assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.slow
+def test_a_script_that_ends_by_grading_code_exits_cleanly():
+    script = "import puppeteer; puppeteer.grade('code', 'x = 1', 'assert x')"
+    assert [subprocess.run([sys.executable, "-c", script]).returncode for _ in range(4)] == [0] * 4
 
 
 @pytest.mark.slow

@@ -15,6 +15,9 @@ READINGS = {
         "The answer is 7.": "7",
         "So $1,250.": "1250",
         "18.00": "18",
+        "1e+100": str(10**100),
+        str(10**70): str(10**70),
+        str(10**400): None,
         "7.000000000000001": "7",
         "It fell to −4.50 degrees": "-4.5",
         "Answer: -$5": "-5",
@@ -83,6 +86,7 @@ READINGS = {
         '{"answer": "[1, \'a B\']"}': "[1,aB]",
         '{"reasoning": "a "b" c",\n "answer": "$1,200"\n}': "1200",
         "007": "007",
+        'Answer: ""': "''",
         "two\nlines": None,
     },
     "math": {
@@ -155,7 +159,9 @@ def test_a_number_is_read_back_however_it_is_written(value, style):
     assert Decimal(extract("number", style.format(value))) == value
 
 
-@pytest.mark.parametrize("unit", ["1,", "1+", " ", "answer is ", "\\boxed{", '"answer": [', "$", "\\(", "*", "```"])
+@pytest.mark.parametrize(
+    "unit", ["1", "1,", "1+", " ", "answer is ", "\\boxed{", '"answer": [', "$", "\\(", "*", "```"]
+)
 def test_a_megabyte_of_anything_is_read_quickly(unit):
     reply = "Answer: " + unit * (2**20 // len(unit))
     for kind in ("number", "choice", "yes_no", "exact", "literal", "math", "text", "code"):
