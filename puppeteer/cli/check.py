@@ -54,6 +54,9 @@ def _agents(env: "Environment", headroom: "Headroom") -> Iterator[str]:
 def _verdict(env: "Environment", headroom: "Headroom") -> Iterator[str]:
     from puppeteer.pool.agents import load_agents
 
+    if headroom.tasks < FEW_TASKS:
+        yield f"Those are too few to judge the pool by; record about {PILOT_TASKS}."
+        return
     names = list(env.spec.agents)
     worthwhile = headroom.gain >= LEAST_GAIN or headroom.saving >= LEAST_SAVING
     yield (
@@ -65,11 +68,10 @@ def _verdict(env: "Environment", headroom: "Headroom") -> Iterator[str]:
         yield "That is a ceiling, and counts lucky guesses; a trained router gets part of it."
     else:
         yield f"Use {names[headroom.best]} alone, or add an agent that is much cheaper or makes other mistakes."
-    supporting = {agent.name for agent in load_agents(env) if not agent.answers} if env.spec.tasks else set()
-    if idle := [names[a] for a, own in headroom.agents.items() if not own.adds and names[a] not in supporting]:
+    # A planner or a search never answers; what it adds shows in the agents that read it.
+    needed = {names[headroom.best], *(a.name for a in (load_agents(env) if env.spec.tasks else ()) if not a.answers)}
+    if idle := [names[a] for a, own in headroom.agents.items() if not own.adds and names[a] not in needed]:
         yield f"Adding nothing here, as a cheaper agent always did as well or none was right: {', '.join(idle)}."
-    if headroom.tasks < FEW_TASKS:
-        yield f"These are few tasks; record about {PILOT_TASKS} before you decide."
 
 
 def _outlook(estimate: "Estimate", env: str) -> Iterator[str]:

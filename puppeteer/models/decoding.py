@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from jinja2 import TemplateError
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 from transformers.generation import TopPLogitsWarper
 
@@ -40,9 +41,9 @@ class Decoder:
             self.model: Any = AutoModelForCausalLM.from_pretrained(
                 name, dtype=torch.float32 if on_cpu else "auto", use_safetensors=True
             )
-        except (OSError, ValueError) as error:
-            raise PuppeteerError(f"cannot load the model {name}: {error}") from error
-        self.model.to(self.device).eval()
+            self.model.to(self.device).eval()
+        except (OSError, ValueError, RuntimeError, AssertionError) as error:  # the last: torch built without CUDA
+            raise PuppeteerError(f"cannot load the model {name} on {device}: {error}") from error
         if on_cpu and torch.backends.mkldnn.is_available():
             for parent in list(self.model.modules()):
                 for attribute, layer in list(parent.named_children()):
@@ -54,9 +55,14 @@ class Decoder:
 
     def encode(self, request: Request) -> list[int]:
         """The prompt's tokens. A prompt that leaves no room for its reply is refused, never shortened."""
-        tokens = self.tokenizer.apply_chat_template(
-            list(request.messages), add_generation_prompt=True, return_dict=False
-        )
+        try:
+            tokens = self.tokenizer.apply_chat_template(
+                list(request.messages), add_generation_prompt=True, return_dict=False
+            )
+        except (ValueError, TemplateError) as error:
+            raise PuppeteerError(
+                f"{self.name} cannot take these messages ({error}); use an instruction-tuned model, or edit the role"
+            ) from error
         wanted = len(tokens) + most_completion_tokens(request)
         limit = getattr(self.model.config, "max_position_embeddings", wanted)
         if wanted > limit:
@@ -69,6 +75,14 @@ class Decoder:
     @torch.inference_mode()
     def generate(self, requests: Sequence[Request], prompts: Sequence[list[int]]) -> list[Reply]:
         """Answer requests that share their sampling settings."""
+        try:
+            return self._generate(requests, prompts)
+        except torch.OutOfMemoryError as error:
+            raise PuppeteerError(
+                f"{self.name} ran out of memory on {len(prompts)} prompts; lower batch_size"
+            ) from error
+
+    def _generate(self, requests: Sequence[Request], prompts: Sequence[list[int]]) -> list[Reply]:
         sampling = requests[0].sampling
         cache, shared = self._read_prefix(prompts)
         width = max(map(len, prompts))

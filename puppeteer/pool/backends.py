@@ -28,10 +28,10 @@ class Terms:
     paid: bool = False  # whether calling it may run up a bill
 
 
-def backend_terms(env: Environment) -> dict[str, Terms]:
+def backend_terms(env: Environment, grading: bool = True) -> dict[str, Terms]:
     """The back ends in use. The sandbox is always among them, as a grader may need it."""
     agents = env.spec.agents.values()
-    models = {env.tasks_spec.judge_model, *(agent.model for agent in agents)}
+    models = {env.tasks_spec.judge_model if grading else None, *(agent.model for agent in agents)}
     terms = {
         name: Terms(f"models.{name}", spec.price, spec, spec.paid)
         for name, spec in env.spec.models.items()
@@ -39,24 +39,26 @@ def backend_terms(env: Environment) -> dict[str, Terms]:
     }
     for name in dict.fromkeys(["python", *(agent.tool for agent in agents if agent.tool)]):
         spec, label = env.spec.tool(name), f"tools.{name}"
-        priced = isinstance(spec, McpSpec) and Terms(label, spec.price, spec, spec.price.is_money)
-        terms[f"tool:{name}"] = priced or Terms(label)
+        if isinstance(spec, McpSpec):
+            terms[f"tool:{name}"] = Terms(label, spec.price, spec, spec.price.is_money)
+        else:
+            terms[f"tool:{name}"] = Terms(label)
     return terms
 
 
 @asynccontextmanager
 async def open_backends(
-    env: Environment, callables: Mapping[str, Function] | None = None
+    env: Environment, used: Mapping[str, Terms], callables: Mapping[str, Function]
 ) -> AsyncIterator[dict[str, Model]]:
     """Keys are read now, so a missing one stops a run before it pays. Servers and weights wait for the first call."""
     turn = asyncio.Lock()
     backends = {}
     async with AsyncExitStack() as stack:
-        for name, terms in backend_terms(env).items():
+        for name, terms in used.items():
             if name.startswith("tool:"):
                 backends[name] = _tool(env, env.spec.tool(name.removeprefix("tool:")), terms.label)
             else:
-                backends[name] = _model(env, name, terms.label, callables or {}, turn)
+                backends[name] = _model(env, name, terms.label, callables, turn)
             stack.push_async_callback(backends[name].aclose)
         yield backends
 

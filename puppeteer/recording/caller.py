@@ -212,16 +212,19 @@ async def open_caller(
     max_spend: float | None = None,
     callables: Mapping[str, Function] | None = None,
     store: Store | None = None,
+    grading: bool = True,
 ) -> AsyncIterator[Caller]:
     """A caller for an environment's agents and grader.
 
     `concurrency` bounds all calls in flight. `max_spend` caps what this caller pays for new calls; without it, paid
     models are refused (`agreed_limit` asks the user, and `math.inf` waives the cap). `callables` has a function for
     each model of kind callable. `store` is the environment's recording by default; `Store()` keeps nothing on disk.
+    Without `grading`, a judge's model is left out, and its key is not needed.
     """
-    async with open_backends(env, callables) as backends:
+    terms = backend_terms(env, grading)
+    async with open_backends(env, terms, callables or {}) as backends:
         with nullcontext(store) if store else Store(env.recording_path, writable=True) as opened:
-            caller = Caller(opened, backends, backend_terms(env), concurrency, max_spend)
+            caller = Caller(opened, backends, terms, concurrency, max_spend)
             try:
                 yield caller
             finally:

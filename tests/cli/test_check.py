@@ -50,11 +50,23 @@ def test_a_pilot_shows_the_headroom_the_idle_agents_and_the_full_cost(tmp_path, 
     with Loopback(reply) as server:
         prices = {"a": 1, "b": 3, "c": 6}
         models = {name: served(server.url, name=name, price={"call": price}) for name, price in prices.items()}
-        write_env(tmp_path, models, {name: {"model": name} for name in prices}, tasks=50)
-        assert main(["record", f"env={tmp_path}", "limit=20", "max_spend=200"]) == 0
+        write_env(tmp_path, models, {name: {"model": name} for name in prices}, tasks=90)
+        assert main(["record", f"env={tmp_path}", "limit=60", "max_spend=600"]) == 0
         assert main(["check", f"env={tmp_path}"]) == 0
     said = capsys.readouterr().out
     assert verdict in said
     assert f"none was right: {idle}." in said
     assert "the rest will cost about 300" in said
-    assert server.requests == 60
+    assert server.requests == 180
+
+
+def test_imported_logs_get_figures_but_a_few_tasks_get_no_verdict(tmp_path, capsys):
+    rows = [f"What is {n} + {n}?,{agent},{2 * n},{2 * n},1" for n in range(12) for agent in ("small", "large")]
+    (tmp_path / "calls.csv").write_text("\n".join(["question,agent,response,gold,cost", *rows]))
+    assert main(["import", f"table={tmp_path / 'calls.csv'}", f"out={tmp_path / 'env'}"]) == 0
+    capsys.readouterr()
+    assert main(["check", f"env={tmp_path / 'env'}"]) == 0
+    said = capsys.readouterr().out
+    assert said.count("100.0%") == 2
+    assert "too few to judge" in said
+    assert "Next" not in said

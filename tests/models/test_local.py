@@ -1,6 +1,7 @@
 """In-process decoding, against `generate` of transformers on a tiny model with random weights."""
 
 import asyncio
+import shutil
 
 import pytest
 
@@ -75,6 +76,18 @@ def test_a_folder_without_a_model_is_explained(tmp_path):
     (tmp_path / "weights").mkdir()
     with pytest.raises(PuppeteerError, match="cannot load the model"):
         call(make_env(tmp_path, {"kind": "transformers", "name": "weights", "price": {}}))
+
+
+def test_a_model_without_a_chat_template_is_explained(tmp_path, tiny):
+    shutil.copytree(tiny[0], tmp_path / "weights", ignore=shutil.ignore_patterns("chat_template*"))
+    with pytest.raises(PuppeteerError, match="use an instruction-tuned model"):
+        call(make_env(tmp_path, {"kind": "transformers", "name": "weights", "price": {}}))
+
+
+def test_a_device_that_is_not_there_is_explained(tmp_path, tiny):
+    (failure,) = complete(tmp_path, tiny, [request("w1")], device="cuda:99")
+    assert isinstance(failure, PuppeteerError)
+    assert "on cuda:99" in str(failure)
 
 
 @pytest.mark.slow

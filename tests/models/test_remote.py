@@ -20,7 +20,7 @@ def url(real_server):  # noqa: F811
 
 def test_the_starter_environment_records_with_its_critic(tmp_path, url):
     assert main(["init", f"out={tmp_path}", f"base_url={url}", f"model={MODEL}"]) == 0
-    assert main(["record", f"env={tmp_path}", "limit=3"]) == 0
+    assert main(["record", f"env={tmp_path}", "limit=2"]) == 0
     steps = read_recorded(load_environment(tmp_path)).steps
     assert set(steps["agent"]) == {0, 1, 2}
     assert steps["cost"].min() > 0

@@ -167,3 +167,13 @@ def test_one_waiter_leaving_does_not_cancel_a_shared_call(tmp_path):
 def test_half_a_surrogate_pair_does_not_lose_a_paid_reply(tmp_path):
     with Loopback(completion("4 \ud83d", None)) as server:
         assert call(make_env(tmp_path, served(server.url))).text == "4 ?"
+
+
+def test_answering_needs_no_key_for_the_judge(tmp_path, monkeypatch):
+    monkeypatch.delenv("JUDGE_KEY", raising=False)
+    with Loopback() as server:
+        models = {"m": served(server.url), "j": served(server.url, name="j", api_key_env="JUDGE_KEY")}
+        env = make_env(tmp_path, models, grading={"grader": "judge", "judge": {"model": "j", "rubric": "Right"}})
+        with pytest.raises(PuppeteerError, match="JUDGE_KEY"):
+            call(env)
+        assert call(env, grading=False).text
