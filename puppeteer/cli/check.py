@@ -59,8 +59,10 @@ def _verdict(env: "Environment", headroom: "Headroom") -> Iterator[str]:
         return
     names = list(env.spec.agents)
     worthwhile = headroom.gain >= LEAST_GAIN or headroom.saving >= LEAST_SAVING
+    clear = headroom.gain > headroom.gain_margin or headroom.saving >= LEAST_SAVING
+    has = "has no useful" if not worthwhile else "has" if clear else "may have"
     yield (
-        f"The pool has {'' if worthwhile else 'no useful '}headroom over its best agent, {names[headroom.best]}: "
+        f"The pool {has} headroom over its best agent, {names[headroom.best]}: "
         f"a perfect choice would gain {100 * headroom.gain:.1f} ± {100 * headroom.gain_margin:.1f} points, "
         f"or match it for {max(0, headroom.saving):.0%} less."
     )

@@ -1,6 +1,7 @@
 import pytest
 
 from puppeteer.cli.main import main
+from puppeteer.tasks.task import split_of
 from scripts.loopback import Loopback
 from tests.live_envs import number_in, rightly, served, write_env
 
@@ -70,3 +71,12 @@ def test_imported_logs_get_figures_but_a_few_tasks_get_no_verdict(tmp_path, caps
     assert said.count("100.0%") == 2
     assert "too few to judge" in said
     assert "Next" not in said
+
+
+def test_one_lucky_task_is_not_called_headroom(tmp_path, capsys):
+    lucky = next(n for n in range(60) if split_of(f"What is {n} + {n}?") == "train")
+    with Loopback(lambda b: rightly(b) if (b["model"] == "b") == (number_in(b) == lucky) else "-1") as server:
+        models = {name: served(server.url, name=name) for name in "ab"}
+        write_env(tmp_path, models, {name: {"model": name} for name in "ab"}, tasks=60)
+        assert [main([verb, f"env={tmp_path}"]) for verb in ("record", "check")] == [0, 0]
+    assert "may have headroom" in capsys.readouterr().out
