@@ -1,4 +1,4 @@
-# Defaults live in puppeteer/training/settings.py. A group's file holds only what its choice changes.
+# Defaults live in the settings classes. A group's file holds only what its choice changes.
 defaults:
   - settings
   - policy: light

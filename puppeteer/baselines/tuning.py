@@ -44,7 +44,7 @@ class Tuner:
         return self.best((self.single(agent, weight) for agent in self._drafters + self._readers), weight)
 
     def majority_vote(self, weight: float) -> Cascade:
-        """The best vote among the top 3 or 5 agents, where the top may be taken at any weight, or among one's samples."""
+        """The best vote among the top 3 or 5 agents or samples, where the top may be taken at any weight."""
         return self.best(self._votes, weight)
 
     @cached_property

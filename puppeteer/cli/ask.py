@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.paths import MAX_PATHS
 from puppeteer.schema import Section
+from puppeteer.shipped_files import shipped
 
 if TYPE_CHECKING:
     from puppeteer.router import Episode
@@ -38,7 +39,7 @@ class Settings(Section):
 
 def run(settings: Settings) -> None:
     from puppeteer.pool.environment import load_environment
-    from puppeteer.recording.caller import agreed_limit, open_caller
+    from puppeteer.recording.caller import Store, agreed_limit, open_caller
     from puppeteer.rollout.live import agents_for, answer
     from puppeteer.router import Router
 
@@ -55,7 +56,10 @@ def run(settings: Settings) -> None:
     max_spend = agreed_limit(env, settings.max_spend or settings.budget, lambda: every_agent)
 
     async def ask() -> float:
-        async with open_caller(env, max_spend=max_spend) as caller:
+        store = (
+            Store() if env.folder.parent == shipped("envs").resolve() else None
+        )  # a shipped recording stays as it is
+        async with open_caller(env, max_spend=max_spend, store=store, grading=False) as caller:
             await answer(episode, agents, caller, settings.budget)
         return caller.spent
 
@@ -69,6 +73,11 @@ def _account(episode: "Episode", spent: float) -> str:
         lines += [f"{number}. {step.agent} (cost {step.cost:.3g})", textwrap.indent(step.text.strip(), "   ")]
     chosen = episode.answered_by
     lines += ["", f"The calls cost {episode.cost:.3g}, of which {spent:.3g} was paid now."]
-    lines.append(f"Answer, from {chosen.agent}: {chosen.answer}" if chosen else "No answer.")
+    if chosen:
+        lines.append(f"Answer, from {chosen.agent}: {chosen.answer}")
+    elif episode.steps:
+        lines.append("No answer: no reply held one that the router would return.")
+    else:
+        lines.append("No answer: no call was within the budget and worth its cost; raise budget, or lower cost_weight.")
     # A reply must not be able to send commands to the terminal.
     return "".join(character for character in "\n".join(lines) if character.isprintable() or character.isspace())

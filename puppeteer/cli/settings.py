@@ -31,7 +31,9 @@ def _fields(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Fi
 def describe(schema: type[BaseModel]) -> Iterator[str]:
     for key, field in _fields(schema):
         default = (
-            "(required)" if field.is_required() else json.dumps(to_jsonable_python(field.default), separators=",:")
+            "(required)"
+            if field.is_required()
+            else json.dumps(to_jsonable_python(field.default), separators=(",", ":"))
         )
         yield f"  {key}={default.strip(chr(34))}\n      {' '.join((field.description or '').split())}".rstrip()
 
@@ -54,7 +56,7 @@ def parse(verb: str, schema: type[S], arguments: Sequence[str]) -> S:
         if not equals:
             raise PuppeteerError(f'"{argument}" is not a setting; write key=value')
         if key not in fields and key not in schema.model_fields:
-            close = difflib.get_close_matches(key, fields, 1) or [k for k in fields if k.endswith(f".{key}")]
+            close = [k for k in fields if k.endswith(f".{key}")] or difflib.get_close_matches(key, fields, 1)
             hint = f"did you mean {close[0]}?" if close else f"see `puppeteer {verb} --help`"
             raise PuppeteerError(f'puppeteer {verb} has no setting "{key}"; {hint}')
         if key in as_typed:

@@ -12,7 +12,7 @@ def run(settings: Settings) -> None:
 
 
 def command(settings: Settings) -> str:
-    """The command that makes this run's router, with folders cut to their names: a router is shared, and paths are private."""
+    """The command that makes this router, with folders cut to their names: routers are shared, and paths private."""
 
     def changed(values: dict[str, object], defaults: dict[str, object], prefix: str = "") -> list[str]:
         found = []

@@ -1,10 +1,11 @@
-"""report.html: one file that opens offline. Names and replies are escaped, and charts are images, so text stays text."""
+"""report.html: one file that opens offline. Names are escaped and charts are images, so text stays text."""
 
 import base64
 import io
 from typing import Any
 
 from jinja2 import Environment, PackageLoader
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from puppeteer.evaluation import summary
@@ -57,5 +58,6 @@ def cost_quality_chart(results: dict[str, Any]) -> Figure:
 
 def _embedded(figure: Figure) -> str:
     image = io.BytesIO()
-    figure.savefig(image, format="svg", metadata={"Date": None})
+    with rc_context({"svg.hashsalt": "report"}):  # with no date and no random ids, equal runs give equal files
+        figure.savefig(image, format="svg", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"

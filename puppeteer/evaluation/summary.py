@@ -13,7 +13,8 @@ def table(results: dict[str, Any]) -> list[tuple[str, ...]]:
     def rank(name: str) -> tuple[bool, bool, float]:
         return name != LEARNED, not policies[name]["reachable"], -policies[name]["utility"]["value"]
 
-    policies, rows = results["policies"], []
+    policies = results["policies"]
+    rows: list[tuple[str, ...]] = []
     for name in sorted(policies, key=rank):
         policy = policies[name]
         lead, saving = policy["router_lead"], policy["saving"]

@@ -87,7 +87,6 @@ async def _in_sandbox(scoring: Scoring) -> float:
 
     async with aclosing(PythonTool()) as sandbox:
         result = await sandbox.complete(next(scoring)[1])
-    await asyncio.sleep(0.05)  # Monty's threads abort the process if Python exits while they are winding up
     try:
         scoring.send(result)
     except StopIteration as done:

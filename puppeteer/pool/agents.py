@@ -11,18 +11,10 @@ from puppeteer.models.types import Reply, Request
 from puppeteer.pool.environment import Environment
 from puppeteer.pool.prompts import Role, load_role
 from puppeteer.pool.spec import AgentSpec
+from puppeteer.router import Step
 from puppeteer.router.answers import extract
 from puppeteer.router.passages import visible, without_thoughts
 from puppeteer.tools.tool import Tool, load_tool
-
-
-@dataclass(frozen=True)
-class Step:
-    agent: str
-    text: str  # the reply, then its tool's output if there is one
-    answer: str | None
-    cost: float
-
 
 # A request goes out with who answers it: a key of `models` in env.yaml, or `tool:<name>`.
 Performance = Generator[tuple[str, Request], Reply, Step]

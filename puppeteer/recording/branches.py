@@ -6,8 +6,8 @@ This is the pool workflow's masks seen from the other side: a test walks the mas
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from puppeteer.pool.agents import Step
 from puppeteer.pool.spec import AgentSpec, WorkflowSpec
+from puppeteer.router import Step
 
 
 class Branch(NamedTuple):

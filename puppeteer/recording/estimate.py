@@ -8,12 +8,13 @@ from statistics import fmean
 from puppeteer.graders import Grader
 from puppeteer.models.tokens import likely_prompt_tokens, most_completion_tokens
 from puppeteer.models.types import Reply, Request
-from puppeteer.pool.agents import Agent, Step, load_agents
+from puppeteer.pool.agents import Agent, load_agents
 from puppeteer.pool.backends import Terms, backend_terms
 from puppeteer.pool.environment import Environment
 from puppeteer.recording.branches import Branch, walk
 from puppeteer.recording.replay import replay
 from puppeteer.recording.store import Store
+from puppeteer.router import Step
 from puppeteer.tasks.task import Task
 
 SMALLEST_PILOT = 10  # fully recorded tasks

@@ -11,11 +11,12 @@ from tqdm import tqdm
 
 from puppeteer.graders import Grader
 from puppeteer.models.function import Function
-from puppeteer.pool.agents import Agent, Step, load_agents
+from puppeteer.pool.agents import Agent, load_agents
 from puppeteer.pool.environment import Environment
 from puppeteer.pool.spec import WorkflowSpec
 from puppeteer.recording.branches import Branch, open_branches
 from puppeteer.recording.caller import DEFAULT_CONCURRENCY, Caller, Down, Outage, SpendLimit, open_caller
+from puppeteer.router import Step
 from puppeteer.tasks.task import Task
 
 log = logging.getLogger(__name__)

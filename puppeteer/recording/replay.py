@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 import polars as pl
 
 from puppeteer.models.types import Reply, Request
-from puppeteer.pool.agents import Step, load_agents
+from puppeteer.pool.agents import load_agents
 from puppeteer.pool.environment import Environment
 from puppeteer.recording.branches import Branch, walk
 from puppeteer.recording.outcomes import read_outcomes
 from puppeteer.recording.store import Store
+from puppeteer.router import Step
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.task import Task
 

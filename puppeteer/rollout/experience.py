@@ -34,7 +34,7 @@ class Experience:
 
 @dataclass
 class Trajectories:
-    """Decisions as they are made, for episodes that are not played as a tree: live ones, and those with several paths."""
+    """Decisions as they are made, for episodes not played as a tree: live ones, and those with several paths."""
 
     policy: Chances
     rng: np.random.Generator

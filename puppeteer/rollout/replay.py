@@ -52,9 +52,8 @@ class Replay:
     ) -> Episodes:
         prior, cost = self.readings.prior[tasks], self.readings.cost[tasks] * price
         state = workflow.start(self.pool, prior, cost, weight, budget, available)
-        return Episodes(
-            *vars(state).values(), np.arange(len(tasks)), tasks, state.agent.copy(), np.full(prior.shape, price)
-        )
+        origin, prices = np.arange(len(tasks)), np.full(prior.shape, price)
+        return Episodes(**vars(state), origin=origin, task=tasks, row=state.agent.copy(), price=prices)
 
     def next_rows(self, episodes: Episodes) -> np.ndarray:
         """[episodes, agents]: the recorded step that each call would give, or -1 for a miss."""

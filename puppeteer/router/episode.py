@@ -138,7 +138,7 @@ class Episode:
             [*path.steps, None][min((path.action or 0) - len(self.pool.agents), len(path.steps))]
             for path in self._paths
         ]
-        signatures = [signature(step and step.answer, self.pool.extractor) for step in steps]
+        signatures = [signature(step.answer if step else None, self.pool.extractor) for step in steps]
         return steps[winner(self.pool, np.array([signatures], np.uint64))[0]]
 
     @property

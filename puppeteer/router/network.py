@@ -33,7 +33,7 @@ class View(NamedTuple):
 
 
 def leanings(layout: Layout) -> np.ndarray:
-    """The emphasis that training starts from: return the likeliest answer, and call cheap agents that are often right."""
+    """The emphasis of an untrained network: return the likeliest answer, and call agents that are good value."""
     return np.array([{"chance": 3, "leader": 2, "charge": -1}.get(feature, 0) for feature in layout.row], np.float32)
 
 

@@ -1,4 +1,4 @@
-"""Parallel paths: an episode branches at its first call, each path goes on alone, and their answers are put to a vote."""
+"""Parallel paths: an episode branches at its first call, each path goes on alone, and their answers vote."""
 
 from collections.abc import Callable
 

@@ -64,3 +64,5 @@ class PythonTool:
 
     async def aclose(self) -> None:
         await self._stack.aclose()
+        if self._workers:
+            await asyncio.sleep(0.05)  # Monty's threads abort the process if Python exits while they are winding up

@@ -11,8 +11,8 @@ from puppeteer.envs.spaces import spaces_of
 from puppeteer.rollout.experience import Chances, Experience
 from puppeteer.router.network import Layout, View, probabilities
 from puppeteer.router.storage import Groups
+from puppeteer.training.algorithm import Algorithm, PolicySettings
 from puppeteer.training.policy import RowPolicy, RowScorer
-from puppeteer.training.settings import Algorithm, PolicySettings
 
 # Plays a round: by a policy, a number of groups of some size, with a source of randomness.
 Collector = Callable[[Chances, int, int, np.random.Generator], Experience]

@@ -1,9 +1,10 @@
 import pytest
 
 from puppeteer.models.types import Reply
-from puppeteer.pool.agents import Step, load_agents
+from puppeteer.pool.agents import load_agents
 from puppeteer.pool.prompts import BUILT_IN, load_role
 from puppeteer.recording.replay import replay
+from puppeteer.router import Step
 from puppeteer.router.errors import PuppeteerError
 from tests.live_envs import make_env, served
 

@@ -3,9 +3,10 @@
 import pytest
 
 from puppeteer.models.types import Reply
-from puppeteer.pool.agents import Step, load_agents
+from puppeteer.pool.agents import load_agents
 from puppeteer.pool.environment import load_environment
 from puppeteer.recording.replay import replay
+from puppeteer.router import Step
 
 PROGRAM = ("tool:python", "4682ae0777c7bf0ba318e34b06e41452")
 KEYS = {

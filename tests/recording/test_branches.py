@@ -1,6 +1,6 @@
-from puppeteer.pool.agents import Step
 from puppeteer.pool.spec import AgentSpec, WorkflowSpec
 from puppeteer.recording.branches import Branch, walk
+from puppeteer.router import Step
 
 SOLVER, CRITIC, CONCLUDER = (AgentSpec(model="m", reads=reads) for reads in ("task", "latest", "steps"))
 A, B = Branch(0), Branch(1)

@@ -1,0 +1,43 @@
+"""The settings of the network and of PPO. One set of defaults serves every pool."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from puppeteer.schema import Section
+
+
+class PolicySettings(Section):
+    width: Annotated[int, Field(ge=4, le=4096)] = 64
+    """Units in each of the network's two hidden layers."""
+
+
+class Algorithm(Section):
+    rounds: PositiveInt = 600
+    """Each round plays a batch of episodes, then learns from them."""
+    groups: PositiveInt = 512
+    """Tasks drawn in a round, each with its own cost weight and conditions."""
+    group_size: PositiveInt = 8
+    """Episodes played on each."""
+    baseline: Literal["group", "none"] = "group"
+    """What an action's return is compared with: the other episodes of its group, or nothing."""
+    imitation: NonNegativeInt = 200
+    """Updates that imitate the tuned cascade, before the first round."""
+    epochs: PositiveInt = 2
+    """Passes over a round's episodes."""
+    minibatches: PositiveInt = 2
+    """Updates in a pass."""
+    learning_rate: PositiveFloat = 2e-3
+    """At the start; it falls linearly to zero."""
+    entropy: NonNegativeFloat = 0.02
+    """The bonus for exploring, at the start; it falls linearly to zero."""
+    clip_range: PositiveFloat = 0.2
+    """How far an update may change the probability of an action."""
+    weight_decay: NonNegativeFloat = 1.0
+    """Pulls the network towards simple rules."""
+
+    @model_validator(mode="after")
+    def _comparable(self) -> Self:
+        if self.baseline == "group" and self.group_size < 2:
+            raise ValueError("a group of one has nothing to be compared with; raise group_size, or set baseline=none")
+        return self

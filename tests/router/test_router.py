@@ -1,0 +1,136 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from puppeteer import PuppeteerError, Router
+from tests import pools
+
+QUESTION = "Which number is in box 5000?"
+
+
+def run(router, replies, **conditions):
+    episode = router.start(QUESTION, **conditions)
+    while (agent := episode.next_agent()) is not None:
+        episode.observe(agent, f"The answer is {replies[agent]}.", cost=pools.TWO_CHEAP[agent][0])
+    return episode
+
+
+def called(episode):
+    return sorted(step.agent for step in episode.steps)
+
+
+def test_corrupting_a_draft_changes_the_next_action(router):
+    agreed = run(router, {"left": 4321, "right": 4321}, cost_weight=0.1)
+    assert (called(agreed), agreed.answer, agreed.cost) == (["left", "right"], "4321", 0.04)
+    corrupted = run(router, {"left": 4321, "right": 4327, "dear": 5555}, cost_weight=0.1)
+    assert (called(corrupted), corrupted.answer) == (["dear", "left", "right"], "5555")
+    assert corrupted.answered_by.agent == "dear"
+
+
+def test_conditions_change_the_route_without_retraining(router):
+    replies = {"left": 4321, "right": 4327, "dear": 5555}
+    assert "dear" not in called(run(router, replies, budget=0.5))
+    assert called(run(router, replies, unavailable=["left", "right"])) == ["dear"]
+    assert called(run(router, replies, price_factors={"dear": 0.05, "left": 20, "right": 20})) == ["dear"]
+    broke = run(router, replies, budget=0)
+    assert (broke.steps, broke.answer) == ([], None)
+
+
+def test_a_failed_agent_is_done_without(router):
+    episode = router.start(QUESTION)
+    failed = episode.next_agent()
+    episode.fail(failed)
+    while (agent := episode.next_agent()) is not None:
+        episode.observe(agent, "whatever", answer="1,250")
+    assert failed not in called(episode)
+    assert episode.answer == "1250"
+
+
+@pytest.mark.parametrize("paths", [1, 3])
+def test_one_episode_at_a_time_decides_as_the_batched_replay_does(router, two_cheap, paths):
+    router = replace(router, pool=replace(router.pool, paths=paths))
+    outcomes, steps = pools.on_test(two_cheap, router, 0.1), two_cheap.recorded.steps
+    for index, task in enumerate(two_cheap.tasks("test")[:60]):
+        episode, made = router.start(two_cheap.recorded.tasks.item(int(task), "question"), 0.1), [[], [], []]
+        while calls := episode.next_calls():
+            for call in calls:
+                row = int(two_cheap.first[task, router.pool.index(call.agent), call.sample])
+                episode.observe(call, steps.item(row, "text"), steps.item(row, "cost"))
+                made[call.path].append(row)
+        assert made[:paths] == [rows[rows >= 0].tolist() for rows in outcomes.rows[index]]
+        assert episode.answer == steps.item(int(outcomes.returned[index]), "answer")
+        assert episode.cost == pytest.approx(outcomes.cost[index] * router.pool.cost_unit)
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda router: router.start(None), "must be text"),
+        (lambda router: router.start("q", cost_weight=2), "trained for 0.007 to 0.4"),
+        (lambda router: router.start("q", cost_weight=float("nan")), "cost weight is nan"),
+        (lambda router: router.start("q", budget=-1), "budget must be a number"),
+        (lambda router: router.start("q", paths=0), "paths must be from 1"),
+        (lambda router: router.start("q", unavailable=["lfet"]), 'no agent "lfet"; its agents are left, right, dear'),
+        (lambda router: router.start("q", unavailable="dear").observe("dear", "7"), "did not ask for dear"),
+        (lambda router: router.start("q").answer, "not over"),
+        (lambda router: (e := router.start("q")).observe(e.next_agent(), None), "must be text"),
+        (lambda router: (e := router.start("q")).observe(e.next_agent(), "7", cost=float("nan")), "cost must be"),
+    ],
+)
+def test_misuse_is_named(router, misuse, message):
+    with pytest.raises(PuppeteerError, match=message):
+        misuse(router)
+
+
+@pytest.mark.parametrize("change", [{"extractor": None}, {"given_by": ("left", "right", "dear")}])
+def test_a_router_that_cannot_read_an_answer_says_so(router, change):
+    episode = replace(router, pool=replace(router.pool, **change)).start(QUESTION)
+    with pytest.raises(PuppeteerError, match="pass answer="):
+        episode.observe(episode.next_agent(), "7")
+    episode.observe(episode.next_agent(), "7", answer="")
+    assert episode.steps[0].answer is None
+
+
+def test_a_spend_or_a_quality_becomes_a_weight(router):
+    router = replace(router, curve=((0.01, 0.9, 8.0), (0.04, 0.8, 4.0), (0.16, 0.6, 1.0)))
+    assert router.weight_for(spend=6) == pytest.approx(0.02)
+    assert router.weight_for(quality=0.7) == pytest.approx(0.08)
+    assert router.weight_for(spend=100) == pytest.approx(0.01)
+    assert router.weight_for(quality=0.1) == pytest.approx(0.16)
+    with pytest.raises(PuppeteerError, match="least that this router spends is 1"):
+        router.weight_for(spend=0.5)
+    with pytest.raises(PuppeteerError, match=r"best quality that this router reaches is 0\.900"):
+        router.weight_for(quality=0.95)
+
+
+def test_a_saved_router_comes_back_whole_and_runs_without_torch(router, tmp_path):
+    router.save(tmp_path)
+    loaded = Router.load(tmp_path)
+    assert (loaded.pool, loaded.curve, loaded.weight_range) == (router.pool, router.curve, router.weight_range)
+    np.testing.assert_equal([vars(loaded.estimates), loaded.network], [vars(router.estimates), router.network])
+    program = (
+        "import sys, puppeteer; print(puppeteer.Router.load(sys.argv[1]).start('q').next_agent(),"
+        "{'torch', 'scipy', 'polars', 'hydra'} & set(sys.modules))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True)
+    assert printed.split() == [router.start("q").next_agent(), "set()"]
+
+
+@pytest.mark.parametrize(
+    ("file", "damage", "message"),
+    [
+        ("weights.safetensors", lambda data: data[:-9], "damaged or edited"),
+        ("router.json", lambda data: data.replace(b'"left"', b'"other"'), "damaged or edited"),
+        ("router.json", lambda data: data[:50], "cannot read the router"),
+        ("router.json", lambda data: json.dumps(json.loads(data) | {"format": 99}).encode(), "format 99, newer"),
+    ],
+)
+def test_a_damaged_router_is_refused(router, tmp_path, file, damage, message):
+    router.save(tmp_path)
+    (tmp_path / file).write_bytes(damage((tmp_path / file).read_bytes()))
+    with pytest.raises(PuppeteerError, match=message):
+        Router.load(tmp_path)
