@@ -78,7 +78,8 @@ class RowPolicy(MaskableActorCriticPolicy):
 
     def __init__(self, *arguments: Any, layout: Layout, width: int = 64, **settings: Any) -> None:
         self.layout, self.width = layout, width
-        super().__init__(*arguments, **settings | {"ortho_init": False})
+        settings["ortho_init"] = False
+        super().__init__(*arguments, **settings)
 
     def _build_mlp_extractor(self) -> None:
         self.mlp_extractor = RowScorer(self.layout, self.width)

@@ -38,14 +38,14 @@ def by_model(body):
 
 
 def test_live_rounds_teach_what_the_pilot_did_not(tmp_path):
-    """A second opinion from a dear agent is waste at a high weight, and the untaught policy does not know it."""
+    """The untaught policy often settles for the weak agent's answer, though the strong one is worth its cost."""
     env = pools.callable_env(tmp_path / "env", {name: {"model": name} for name in ("weak", "strong")}, 400)
-    callables = {"weak": pools.fallible(0.97), "strong": pools.fallible(0.5)}
-    settings = {"max_spend": 1e6, "concurrency": 8, "conditions": {"min_weight": 0.1, "dropped": 0, "repriced": 0}}
-    live(env, tmp_path / "run", callables, {"rounds": 40, "groups": 16, "pace": 4}, **settings)
+    settings = {"max_spend": 1e6, "concurrency": 8, "conditions": {"max_weight": 0.02, "dropped": 0, "budgeted": 0}}
+    online = {"pilot": 30, "rounds": 30, "groups": 16, "pace": 4}
+    live(env, tmp_path / "run", pools.CALLABLES, online, eval={"cost_weights": [0.01]}, **settings)
     metrics = pl.read_ndjson(tmp_path / "run" / "metrics.jsonl", infer_schema_length=None)[1:]
-    assert metrics["cost"][-5:].mean() < 0.5 * metrics["cost"][:2].mean()
-    assert metrics["score"][-5:].mean() > 0.85
+    assert metrics["score"][:2].mean() < 0.85
+    assert metrics["score"][-8:].mean() > 0.92
 
 
 @pytest.mark.parametrize("paths", [1, 2])
