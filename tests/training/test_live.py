@@ -38,14 +38,15 @@ def by_model(body):
 
 
 def test_live_rounds_teach_what_the_pilot_did_not(tmp_path):
-    """The untaught policy often settles for the weak agent's answer, though the strong one is worth its cost."""
+    """The untaught policy often calls the strong agent, which is not worth its cost at these weights."""
     env = pools.callable_env(tmp_path / "env", {name: {"model": name} for name in ("weak", "strong")}, 400)
-    settings = {"max_spend": 1e6, "concurrency": 8, "conditions": {"max_weight": 0.02, "dropped": 0, "budgeted": 0}}
-    online = {"pilot": 30, "rounds": 30, "groups": 16, "pace": 4}
-    live(env, tmp_path / "run", pools.CALLABLES, online, eval={"cost_weights": [0.01]}, **settings)
+    callables = {"weak": pools.fallible(0.85), "strong": pools.fallible(0.97)}
+    conditions = {"min_weight": 0.3, "dropped": 0, "budgeted": 0, "repriced": 0}
+    online = {"pilot": 60, "rounds": 30, "groups": 16, "pace": 4}
+    live(env, tmp_path / "run", callables, online, max_spend=1e6, concurrency=8, conditions=conditions)
     metrics = pl.read_ndjson(tmp_path / "run" / "metrics.jsonl", infer_schema_length=None)[1:]
-    assert metrics["score"][:2].mean() < 0.85
-    assert metrics["score"][-8:].mean() > 0.92
+    assert metrics["cost"][-8:].mean() < 0.5 * metrics["cost"][:2].mean()
+    assert metrics["score"][-8:].mean() > 0.75
 
 
 @pytest.mark.parametrize("paths", [1, 2])
