@@ -1,39 +1,16 @@
 """Policies that learn nothing by reinforcement. They act through the same masks and pay the same costs as a router."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from puppeteer.rollout.play import Policy
 from puppeteer.rollout.replay import Episodes, Replay
-from puppeteer.router.belief import agreement
+from puppeteer.router.cascade import Cascade
 from puppeteer.router.estimates import sigmoid
 from puppeteer.router.features import layout, view
 from puppeteer.router.network import best_action, leanings, probabilities, sample
 from puppeteer.router.pool import Pool, State, stop_with
 
-
-@dataclass(frozen=True)
-class Cascade:
-    """Calls agents in order, skipping those that are masked, until `agree` answers are the same."""
-
-    pool: Pool
-    order: tuple[int, ...]
-    agree: int | None = None  # with None, all are called
-    vote: bool = False  # return the most common answer, the earliest on a tie; otherwise the last agent's
-
-    def __call__(self, state: State, mask: np.ndarray) -> np.ndarray:
-        order = np.array(self.order)
-        earlier = [self.order[:position].count(agent) for position, agent in enumerate(self.order)]
-        due = mask[:, order] & (state.made[:, order] <= earlier)
-        votes = agreement(self.pool, state).sum(2)
-        going = due.any(1) & (votes.max(1) < (self.agree or np.inf))
-        step = votes.argmax(1) if self.vote else state.step - 1
-        return np.where(going, order[due.argmax(1)], stop_with(self.pool, state.slot[np.arange(len(state)), step]))
-
-    def __str__(self) -> str:
-        agents = " → ".join(self.pool.agents[agent] for agent in self.order)
-        return agents + (f", until {self.agree} agree" if self.agree else ", then vote" if self.vote else "")
+__all__ = ["Cascade", "Oracle", "one_shot", "random_policy", "untrained_policy"]
 
 
 def random_policy(seed: int) -> Policy:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from puppeteer.pool.agents import Agent, load_agents
@@ -10,6 +10,9 @@ from puppeteer.pool.environment import Environment
 from puppeteer.recording.caller import Budget, Caller, Outage, OverBudget
 from puppeteer.router import Call, Episode, Router, Step
 from puppeteer.router.errors import PuppeteerError
+from puppeteer.router.running import run_episode
+
+__all__ = ["agents_for", "answer", "run_episode", "together"]
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -24,20 +27,6 @@ async def together(jobs: Iterable[Awaitable[T]]) -> list[T]:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-
-
-async def run_episode(episode: Episode, perform: Callable[[Call], Awaitable[Step | None]]) -> None:
-    """Make an episode's calls until it is over. Where `perform` gives None, the episode goes on without that agent."""
-
-    async def follow(call: Call | None) -> None:
-        while call:
-            if step := await perform(call):
-                episode.add(call, step)
-            else:
-                episode.fail(call)
-            call = next((following for following in episode.next_calls() if following.path == call.path), None)
-
-    await together(map(follow, episode.next_calls()))
 
 
 def agents_for(router: Router, env: Environment) -> dict[str, Agent]:

@@ -3,8 +3,11 @@
 Imports within this package are relative, so that it also works when copied under another name.
 """
 
-from .episode import Call, Episode, Step
+from .callables import Result
+from .episode import BaseEpisode, Call, Decision, Step
 from .errors import PuppeteerError
-from .router import Router
+from .pool_episode import Episode
+from .pool_router import Router
+from .router import BaseRouter
 
-__all__ = ["Call", "Episode", "PuppeteerError", "Router", "Step"]
+__all__ = ["BaseEpisode", "BaseRouter", "Call", "Decision", "Episode", "PuppeteerError", "Result", "Router", "Step"]

@@ -1,19 +1,21 @@
-"""One question in use. The episode decides; its caller makes the calls and reports the replies."""
+"""One question in use, whatever the workflow. The episode decides; its caller makes the calls and reports the replies.
+
+Its state is its conditions and a log of what was reported. Replaying that log resumes it, so a workflow has only to be
+deterministic: the same reports in the same order lead to the same calls.
+"""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
-from . import pool as workflow
-from .answers import canonical, extract, signature
 from .errors import PuppeteerError
-from .estimates import Estimates
-from .features import view
 from .network import View
-from .paths import branch, winner
-from .pool import Pool, State
+
+STATE_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -41,53 +43,55 @@ class Call:
         return [{"role": "user", "content": "\n\n".join(parts)}]
 
 
-@dataclass
-class _Path:
-    state: State
-    steps: list[Step] = field(default_factory=list)
-    action: int | None = None  # decided, and not yet carried out; a stop stays here
+@dataclass(frozen=True)
+class Decision:
+    """Why an action was taken. Each of the workflow's actions is in either `probabilities` or `masked`."""
+
+    action: str
+    probabilities: dict[str, float]  # of the legal actions; a fixed rule gives its own action 1
+    masked: dict[str, str]  # the reason for each of the others
+    path: int = 0
 
 
-class Episode:
-    """Made by `Router.start`. Use it from one thread at a time."""
+class BaseEpisode(ABC):
+    """Made by a router's `start`. Use it from one thread at a time.
 
-    def __init__(
-        self,
-        pool: Pool,
-        estimates: Estimates,
-        choose: Callable[[View], np.ndarray],
-        question: str,
-        cost_weight: float,
-        budget: float | None = None,
-        unavailable: Iterable[str] = (),
-        price_factors: Mapping[str, float] | None = None,
-    ) -> None:
+    A workflow implements the abstract methods, and passes each decision to `_note`.
+    """
+
+    def __init__(self, question: str, actions: Sequence[str]) -> None:
         if not isinstance(question, str):
             raise PuppeteerError(f"the question must be text, not {type(question).__name__}")
-        self.pool, self.estimates, self._choose, self.question = pool, estimates, choose, question
-        prior, cost = estimates.of_questions([question])
-        for agent, factor in (price_factors or {}).items():
-            cost[0, pool.index(agent)] *= _amount(f"the price factor of {agent}", factor)
-        available = pool.without(unavailable)
-        limit = math.inf if budget in (None, math.inf) else _amount("the budget", budget) / pool.cost_unit / pool.paths
-        self._paths = [
-            _Path(workflow.start(pool, prior, cost, cost_weight, limit, available)) for _ in range(pool.paths)
-        ]
+        self.question, self._actions = question, actions
         self.steps: list[Step] = []  # of all paths, as they were observed
+        # Set by the router that starts it:
+        self.origin: dict[str, Any] | None = None  # the router's fingerprint, and the arguments of its `start`
+        self.chances: Callable[[View], np.ndarray] | None = None  # the policy's; None for a fixed rule
+        self._events: list[tuple[int, str, Step | None]] = []  # a call's place in next_calls, its agent, its result
+        self._decisions: list[tuple[View, int, Callable[[int], str], int]] = []
 
+    @abstractmethod
     def next_calls(self) -> list[Call]:
-        """The calls to make now, in parallel; none once the episode is over. Asking again gives the same calls."""
-        if len(self._paths) > 1 and all(path.action is None and not path.steps for path in self._paths):
-            seen = view(self.pool, self.estimates, self._paths[0].state)
-            first = branch(
-                self.pool, seen.mask, len(self._paths), lambda _, mask: self._choose(seen._replace(mask=mask))
-            )
-            for path, action in zip(self._paths, first[0], strict=True):
-                path.action = int(action)
-        for path in self._paths:
-            if path.action is None:
-                path.action = int(self._choose(view(self.pool, self.estimates, path.state))[0])
-        return [call for index in range(len(self._paths)) if (call := self._waiting(index))]
+        """The calls to make now, in parallel; none once the episode is over. Asking again gives equal calls.
+
+        No two of them are equal. One that is listed stays listed until it is reported, unless it is no longer wanted.
+        """
+
+    @abstractmethod
+    def _apply(self, call: Call, step: Step | None) -> None:
+        """Take in the result of one of `next_calls`; None if it got no reply."""
+
+    @abstractmethod
+    def _returned(self) -> Step | None:
+        """The step that holds the answer of an episode that is over."""
+
+    @abstractmethod
+    def _estimate(self, call: Call) -> float:
+        """The cost to count where the caller gives none, in the prices' unit."""
+
+    @abstractmethod
+    def _read(self, call: Call, reply: str, answer: str | None) -> str | None:
+        """The canonical answer in a reply; `answer` is as it was given to `observe`."""
 
     def next_agent(self) -> str | None:
         """The agent to call now, or None once the episode is over."""
@@ -99,47 +103,32 @@ class Episode:
         `cost` is in the prices' unit; without it, the router's estimate is counted. Give `answer` if you have
         extracted it yourself, and "" if there is none; without it, the router reads the reply.
         """
-        call = self._asked(agent)
+        call = self._asked(agent)[1]
+        self.add(call, self.step_of(call, reply, cost, answer))
+
+    def step_of(self, call: Call, reply: str, cost: float | None = None, answer: str | None = None) -> Step:
+        """What `observe` would add."""
         if not isinstance(reply, str):
             raise PuppeteerError(
                 f'the reply of {call.agent} must be text, not {type(reply).__name__}; pass "" for none'
             )
-        if cost is None:
-            cost = float(self._paths[call.path].state.cost[0, self.pool.index(call.agent)]) * self.pool.cost_unit
-        self.add(call, Step(call.agent, reply, self._read(call.agent, reply, answer), _amount("the cost", cost)))
+        cost = self._estimate(call) if cost is None else amount("the cost", cost)
+        return Step(call.agent, reply, self._read(call, reply, answer), cost)
 
     def add(self, call: Call, step: Step) -> None:
         """`observe`, for a step whose answer is already in canonical form."""
-        pool, path, index = self.pool, self._paths[self._asked(call).path], np.array([self.pool.index(call.agent)])
-        evidence = np.zeros(1)
-        if step.answer:
-            prior, asked = path.state.prior[0, index], np.zeros(1, int)
-            evidence = self.estimates.of_replies([step.text], [step.answer], index, prior, [self.question], asked)
-        signed = np.array([signature(step.answer, pool.extractor)], np.uint64)
-        paid = np.array([step.cost / pool.cost_unit])
-        workflow.observe(pool, path.state, index, signed, self.estimates.skill[index], evidence, paid)
-        path.action = None
-        path.steps.append(step)
-        self.steps.append(step)
+        self._report(call, step)
 
     def fail(self, agent: str | Call) -> None:
         """Report that a call got no reply. Its agent is unavailable from now on, and the episode goes on without it."""
-        call = self._asked(agent)
-        for path in self._paths:
-            path.state.available[0, self.pool.index(call.agent)] = False
-        self._paths[call.path].action = None
+        self._report(agent, None)
 
     @property
     def answered_by(self) -> Step | None:
         """The step whose answer is returned; None if the episode ended without one."""
         if calls := self.next_calls():
             raise PuppeteerError(f"the episode is not over: it waits for {calls[0].agent}; call observe() or fail()")
-        steps = [
-            [*path.steps, None][min((path.action or 0) - len(self.pool.agents), len(path.steps))]
-            for path in self._paths
-        ]
-        signatures = [signature(step.answer if step else None, self.pool.extractor) for step in steps]
-        return steps[winner(self.pool, np.array([signatures], np.uint64))[0]]
+        return self._returned()
 
     @property
     def answer(self) -> str | None:
@@ -151,38 +140,65 @@ class Episode:
         """Of every call so far, on every path, in the prices' unit."""
         return math.fsum(step.cost for step in self.steps)
 
-    def _waiting(self, index: int) -> Call | None:
-        pool, path = self.pool, self._paths[index]
-        if path.action is None or path.action >= len(pool.agents):
-            return None
-        if not pool.readers[path.action]:
-            return Call(pool.agents[path.action], self.question, (), int(path.state.made[0, path.action]), index)
-        read = np.flatnonzero(workflow.was_read(pool, path.state, pool.reads_latest[[path.action]]))
-        return Call(pool.agents[path.action], self.question, tuple(path.steps[step] for step in read), 0, index)
+    def explain(self) -> list[Decision]:
+        """Every decision so far. The last is the one that led to the newest call, or to the end."""
+        self.next_calls()
+        explained = []
+        for seen, action, why, path in self._decisions:
+            mask, names = seen.mask[0], self._actions
+            chances = self.chances(seen)[0] if self.chances else np.arange(len(mask)) == action
+            legal = {names[index]: float(chances[index]) for index in np.flatnonzero(mask).tolist()}
+            masked = {names[index]: why(index) for index in np.flatnonzero(~mask).tolist()}
+            explained.append(Decision(names[action], legal, masked, path))
+        return explained
 
-    def _asked(self, agent: str | Call) -> Call:
+    def state(self) -> dict[str, Any]:
+        """Plain JSON values, from which the router's `resume` goes on. They include the question and the replies."""
+        if self.origin is None:
+            raise PuppeteerError("only an episode that a router started can be saved")
+        events = [{"call": place, "agent": agent, "step": step and asdict(step)} for place, agent, step in self._events]
+        return {"format": STATE_VERSION, **self.origin, "question": self.question, "events": events}
+
+    def replay(self, events: Sequence[Mapping[str, Any]]) -> None:
+        """Report again the `events` of a state, which may have come from anywhere."""
+        for number, event in enumerate(events, 1):
+            call = dict(enumerate(self.next_calls())).get(event["call"])
+            if call is None or call.agent != event["agent"]:
+                raise PuppeteerError(f"event {number} of the episode's state answers a call that was not asked for")
+            step = None if event["step"] is None else Step(**event["step"])
+            if step and not (
+                step.agent == call.agent and all(isinstance(t, str) for t in (step.text, step.answer or ""))
+            ):
+                raise PuppeteerError(
+                    f"event {number} of the episode's state needs its agent's reply and answer as text"
+                )
+            if step:
+                amount(f"the cost in event {number}", step.cost)
+            self._report(call, step)
+
+    def _note(self, seen: View, action: int, why: Callable[[int], str], path: int = 0) -> None:
+        """Keep a decision, a batch of one, for `explain`. `why` gives the reason for a masked action, as of now."""
+        if not seen.mask[0, action]:
+            raise RuntimeError(f'a policy took the masked action "{self._actions[action]}"')
+        self._decisions.append((seen, action, why, path))
+
+    def _report(self, agent: str | Call, step: Step | None) -> None:
+        place, call = self._asked(agent)
+        self._apply(call, step)
+        self._events.append((place, call.agent, step))
+        self.steps += [step] if step else []
+
+    def _asked(self, agent: str | Call) -> tuple[int, Call]:
         calls = self.next_calls()
-        for call in calls:
+        for place, call in enumerate(calls):
             if agent in (call, call.agent):
-                return call
-        name = self.pool.agents[self.pool.index(agent.agent if isinstance(agent, Call) else agent)]
+                return place, call
+        name = agent.agent if isinstance(agent, Call) else agent
         waiting = f"it waits for {', '.join(call.agent for call in calls)}" if calls else "it is over"
         raise PuppeteerError(f"the episode did not ask for {name}: {waiting}")
 
-    def _read(self, agent: str, reply: str, answer: str | None) -> str | None:
-        if answer is not None:
-            return canonical(self.pool.extractor, str(answer))
-        if self.pool.extractor is None:
-            raise PuppeteerError('this router has no answer extractor; pass answer= to observe(), "" if there is none')
-        if agent in self.pool.given_by:
-            raise PuppeteerError(
-                f"the answer of {agent} cannot be read from its reply, as when it is a program's output; "
-                'pass answer= to observe(), "" if there is none'
-            )
-        return extract(self.pool.extractor, reply)
 
-
-def _amount(what: str, value: object) -> float:
+def amount(what: str, value: object) -> float:
     if not isinstance(value, int | float | np.number) or not 0 <= value < math.inf:
         raise PuppeteerError(f"{what} must be a number, 0 or more, not {value!r}")
     return float(value)

@@ -1,67 +1,120 @@
-"""A trained policy with its pool and estimates. It never changes, so threads can share it."""
+"""What every router does, whatever its workflow. A router never changes, so threads can share it."""
 
+import hashlib
+import json
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import replace
+from functools import cached_property
+from importlib import import_module
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from .episode import Episode
+from .callables import AgentFunction, check_agents, finish, wait_for
+from .episode import STATE_VERSION, BaseEpisode
 from .errors import PuppeteerError
-from .estimates import Estimates
-from .features import view
-from .network import View, best_action, scores
-from .paths import MAX_PATHS
-from .pool import Pool, State
-from .storage import read_router, write_router
+from .network import Layout, View, best_action, probabilities, scores
+from .onnx_network import OnnxNetwork
+from .storage import Groups, pack, read_router, write_router
 
 DEFAULT_WEIGHT = 0.05
+# By the `workflow` in a manifest: the module of this package, and the class in it.
+WORKFLOWS = {"pool": ("pool_router", "Router"), "cascade": ("cascade", "CascadeRouter")}
+
+E = TypeVar("E", bound=BaseEpisode)
 
 
-@dataclass(frozen=True, eq=False)
-class Router:
-    pool: Pool
-    estimates: Estimates = field(repr=False)
-    network: Mapping[str, np.ndarray] = field(repr=False)
+class BaseRouter(ABC):
+    """A workflow's router is a frozen dataclass with these fields and the abstract methods, listed in WORKFLOWS."""
+
+    workflow: ClassVar[str]
+    network: Mapping[str, np.ndarray]  # empty for a fixed rule
     weight_range: tuple[float, float]  # of the cost weights that it was trained for
     # Rows of cost weight, quality and mean spend in the prices' unit, on tasks that it was not trained on.
-    curve: tuple[tuple[float, float, float], ...] = field(default=(), repr=False)
-    # Hashes of the training questions, by which an evaluation can tell that it would be a leak.
-    trained_on: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64), repr=False)
-    command: str = ""  # that made it
+    curve: tuple[tuple[float, float, float], ...]
+    trained_on: np.ndarray  # hashes of the training questions, by which an evaluation can tell that it would be a leak
+    command: str  # that made it
+    onnx: OnnxNetwork | None  # of an exported router, which scores through it
 
     @property
+    @abstractmethod
     def agents(self) -> tuple[str, ...]:
-        return self.pool.agents
+        """Every name that a call may have."""
 
+    @property
+    @abstractmethod
+    def layout(self) -> Layout: ...
+
+    @abstractmethod
     def start(
         self,
         question: str,
         cost_weight: float | None = None,
         budget: float | None = None,
         unavailable: Iterable[str] = (),
-        price_factors: Mapping[str, float] | None = None,
-        paths: int | None = None,
-    ) -> Episode:
-        """Begin an episode.
+    ) -> BaseEpisode:
+        """Begin an episode, and return it through `_started`. A workflow may add further conditions."""
 
-        `cost_weight` is the quality that one cost unit is worth. `budget` is in the prices' unit: no agent is called
-        whose estimated cost is above what is left. `price_factors` gives agents' prices as multiples of those in
-        training. `paths` is the number of parallel paths, by default as in training.
-        """
-        if paths is not None and paths not in range(1, MAX_PATHS + 1):
-            raise PuppeteerError(f"paths must be from 1 to {MAX_PATHS}, not {paths!r}")
-        pool = self.pool if paths is None else replace(self.pool, paths=int(paths))
-        weight = self.checked_weight(cost_weight)
-        return Episode(pool, self.estimates, self.choose, question, weight, budget, unavailable, price_factors)
+    @abstractmethod
+    def _contents(self) -> tuple[dict[str, Any], Groups]:
+        """The workflow's own part of the manifest and of the arrays."""
+
+    @classmethod
+    @abstractmethod
+    def _restored(cls, manifest: Mapping[str, Any], groups: Groups, **common: Any) -> Self:
+        """From `_contents`, with tuples for lists. `common` holds the fields above."""
+
+    def _started(self, episode: E, **conditions: Any) -> E:
+        """`conditions` are the arguments with which `start` gives this episode again, as plain JSON values."""
+        episode.origin = {"router": self.fingerprint, "conditions": conditions}
+        episode.chances = self.chances if self.network else None
+        return episode
+
+    def resume(self, state: Mapping[str, Any] | str | bytes) -> BaseEpisode:
+        """Go on from `episode.state()`, or from its JSON text, in any process."""
+        try:
+            saved = json.loads(state) if isinstance(state, str | bytes) else state
+            if saved["format"] != STATE_VERSION:
+                raise PuppeteerError(f"the episode's state has format {saved['format']!r}, not {STATE_VERSION}")
+            if saved["router"] != self.fingerprint:
+                raise PuppeteerError(
+                    "the episode was started by another router; resume it with that one, or start anew"
+                )
+            episode = self.start(saved["question"], **saved["conditions"])
+            episode.replay(saved["events"])
+        except (ValueError, KeyError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+            raise PuppeteerError(f"this is not a state that episode.state() gave: {error!r}") from error
+        return episode
+
+    async def arun(self, question: str, agents: Mapping[str, AgentFunction], **conditions: Any) -> BaseEpisode:
+        """A whole episode over a function for each agent; see callables.py. `conditions` are those of `start`."""
+        episode = self.start(question, **conditions)
+        check_agents(self.agents, agents, episode.state()["conditions"].get("unavailable", ()))
+        await finish(episode, agents)
+        return episode
+
+    def run(self, question: str, agents: Mapping[str, AgentFunction], **conditions: Any) -> BaseEpisode:
+        """`arun`, for code that is not async."""
+        return wait_for(self.arun(question, agents, **conditions))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of all that its decisions depend on. An export has the fingerprint of its source."""
+        manifest, groups = self._contents()
+        described = json.dumps([self.workflow, manifest], sort_keys=True).encode()
+        return hashlib.sha256(described + pack({**groups, "network": self.network})).hexdigest()[:16]
+
+    def logits(self, seen: View) -> np.ndarray:
+        """[decisions, actions], before masking."""
+        return self.onnx(seen.context, seen.rows) if self.onnx else scores(self.network, seen.context, seen.rows)
+
+    def chances(self, seen: View) -> np.ndarray:
+        return probabilities(self.logits(seen), seen.mask)
 
     def choose(self, seen: View) -> np.ndarray:
-        return best_action(scores(self.network, seen.context, seen.rows), seen.mask)
-
-    def act(self, state: State, mask: np.ndarray) -> np.ndarray:
-        """The router as a policy over a batch of episodes."""
-        return self.choose(view(self.pool, self.estimates, state)._replace(mask=mask))
+        return best_action(self.logits(seen), seen.mask)
 
     def checked_weight(self, weight: float | None) -> float:
         """Below the trained range, quality comes first as far as the router knows how. Above it, it would overspend."""
@@ -91,31 +144,40 @@ class Router:
             raise PuppeteerError(f"the best quality that this router reaches is {falling[0]:.3f}, on a scale of 0 to 1")
         return float(np.exp(np.interp(-(target or 0), -falling, np.log(weights))).clip(*self.weight_range))
 
+    def changed(self, **fields: Any) -> Self:
+        return replace(self, **fields)  # type: ignore[type-var]
+
     def save(self, folder: str | Path) -> None:
-        manifest = {
-            "workflow": "pool",
-            "pool": asdict(self.pool),
-            "weight_range": self.weight_range,
-            "curve": self.curve,
-            "command": self.command,
-        }
-        groups = {"estimates": vars(self.estimates), "network": self.network, "tasks": {"trained_on": self.trained_on}}
-        write_router(Path(folder), manifest, groups)
+        own, groups = self._contents()
+        common = {"weight_range": self.weight_range, "curve": self.curve, "command": self.command}
+        groups = {**groups, "network": self.network, "tasks": {"trained_on": self.trained_on}}
+        model = self.onnx.model if self.onnx else None
+        write_router(Path(folder), {"workflow": self.workflow, **own, **common}, groups, model)
 
     @classmethod
-    def load(cls, folder: str | Path) -> Self:
-        """`folder` is a router, or a run folder that holds one."""
+    def load(cls, folder: str | Path, onnx: bool = True) -> Self:
+        """`folder` is a router of any workflow, an export, or a run folder; the manifest decides the class.
+
+        Without `onnx`, an export scores with numpy, like its source.
+        """
 
         def frozen(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: frozen(item) for key, item in value.items()}
             return tuple(map(frozen, value)) if isinstance(value, list) else value
 
-        manifest, groups = read_router(Path(folder).expanduser())
-        return cls(
-            Pool(**{key: frozen(value) for key, value in manifest["pool"].items()}),
-            Estimates(**groups["estimates"]),
-            groups["network"],
-            frozen(manifest["weight_range"]),
-            frozen(manifest["curve"]),
-            groups["tasks"]["trained_on"],
-            manifest["command"],
+        written, groups, model = read_router(Path(folder).expanduser())
+        manifest = frozen(written)
+        if manifest["workflow"] not in WORKFLOWS:
+            raise PuppeteerError(
+                f'{folder} is a router for "{manifest["workflow"]}", which this release lacks; upgrade'
+            )
+        module, name = WORKFLOWS[manifest["workflow"]]
+        return getattr(import_module(f".{module}", __package__), name)._restored(
+            manifest,
+            groups,
+            network=groups.get("network", {}),
+            trained_on=groups["tasks"]["trained_on"],
+            onnx=OnnxNetwork(model) if model and onnx else None,
+            **{key: manifest[key] for key in ("weight_range", "curve", "command")},
         )

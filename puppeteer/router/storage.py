@@ -1,4 +1,4 @@
-"""A router on disk: `router.json` and `weights.safetensors`. Nothing in either is code.
+"""A router on disk: `router.json` and `weights.safetensors`, and `network.onnx` in an export. None of it is code.
 
 The manifest is written last, and holds a digest of itself and the weights, so a torn or edited router is refused.
 """
@@ -16,7 +16,7 @@ from .errors import PuppeteerError
 from .files import replacing, write_text
 
 FORMAT_VERSION = 1
-MANIFEST, WEIGHTS = "router.json", "weights.safetensors"
+MANIFEST, WEIGHTS, NETWORK = "router.json", "weights.safetensors", "network.onnx"
 
 Groups = Mapping[str, Mapping[str, np.ndarray]]
 
@@ -36,14 +36,19 @@ def unpack(data: bytes) -> dict[str, dict[str, np.ndarray]]:
     return groups
 
 
-def write_router(folder: Path, manifest: Mapping[str, Any], groups: Groups) -> None:
+def write_router(folder: Path, manifest: Mapping[str, Any], groups: Groups, onnx: bytes | None = None) -> None:
     weights, manifest = pack(groups), {"format": FORMAT_VERSION, **manifest}
+    if onnx:
+        manifest["onnx_sha256"] = hashlib.sha256(onnx).hexdigest()
+        with replacing(folder / NETWORK) as file:
+            file.write(onnx)
     with replacing(folder / WEIGHTS) as file:
         file.write(weights)
     write_text(folder / MANIFEST, json.dumps({**manifest, "sha256": _digest(manifest, weights)}, indent=1) + "\n")
 
 
-def read_router(folder: Path) -> tuple[dict[str, Any], dict[str, dict[str, np.ndarray]]]:
+def read_router(folder: Path) -> tuple[dict[str, Any], dict[str, dict[str, np.ndarray]], bytes | None]:
+    """The manifest, the arrays, and the ONNX network if there is one."""
     if (folder / "router" / MANIFEST).is_file():
         folder = folder / "router"
     if not (folder / MANIFEST).is_file():
@@ -53,11 +58,13 @@ def read_router(folder: Path) -> tuple[dict[str, Any], dict[str, dict[str, np.nd
         if manifest["format"] > FORMAT_VERSION:
             raise PuppeteerError(f"{folder} has format {manifest['format']}, newer than this release reads; upgrade it")
         digest, weights = manifest.pop("sha256"), (folder / WEIGHTS).read_bytes()
+        onnx = (folder / NETWORK).read_bytes() if "onnx_sha256" in manifest else None
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise PuppeteerError(f"cannot read the router in {folder}: {error!r}") from error
-    if digest != _digest(manifest, weights):
+    swapped = onnx is not None and hashlib.sha256(onnx).hexdigest() != manifest["onnx_sha256"]
+    if swapped or digest != _digest(manifest, weights):
         raise PuppeteerError(f"the router in {folder} was damaged or edited after it was saved; copy it again")
-    return manifest, unpack(weights)
+    return manifest, unpack(weights), onnx
 
 
 def _digest(manifest: Mapping[str, Any], weights: bytes) -> str:
