@@ -19,6 +19,7 @@ VERBS = {
     "train": ("train", "train a router, then compare it with the baselines on the test split"),
     "eval": ("evaluate", "compare a frozen router with the baselines"),
     "ask": ("ask", "answer a question live and show the steps"),
+    "export": ("export", "write a router, or a tuned baseline, as a folder that runs on its own"),
 }
 
 

@@ -40,6 +40,10 @@ def check_agents(wanted: Iterable[str], given: Mapping[str, Any], unavailable: I
         raise PuppeteerError(f"the router never calls {', '.join(unknown)}; its agents are {', '.join(wanted)}")
 
 
+def is_async(function: AgentFunction) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
 def as_step(episode: BaseEpisode, call: Call, result: Any) -> Step:
     if isinstance(result, Result):
         return episode.step_of(call, result.text, result.cost, result.answer)
@@ -53,9 +57,7 @@ async def finish(episode: BaseEpisode, agents: Mapping[str, AgentFunction]) -> N
     async def perform(call: Call) -> Step | None:
         function = agents[call.agent]
         try:
-            result = (
-                function(call) if inspect.iscoroutinefunction(function) else await asyncio.to_thread(function, call)
-            )
+            result = function(call) if is_async(function) else await asyncio.to_thread(function, call)
             result = await result if inspect.isawaitable(result) else result
         except Exception as error:
             log.warning("Going on without %s: %s", call.agent, type(error).__name__)  # its message may hold a key

@@ -1,5 +1,7 @@
 """The policy network of an exported router, run by onnxruntime."""
 
+import os
+
 import numpy as np
 
 from .errors import PuppeteerError
@@ -11,6 +13,8 @@ class OnnxNetwork:
     """`network.scores` with its weights built in. Threads can share it."""
 
     def __init__(self, model: bytes) -> None:
+        # Official builds report to their maker unless this is set before they load.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         try:
             import onnxruntime
         except ImportError as error:

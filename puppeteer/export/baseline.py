@@ -1,0 +1,41 @@
+"""A tuned baseline as a router, for pools where the evaluation shows that it is the one to ship."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from puppeteer.baselines.tuning import Tuner
+from puppeteer.evaluation.settings import curve_weights
+from puppeteer.evaluation.trial import held_out
+from puppeteer.rollout.play import play
+from puppeteer.rollout.prepare import question_hashes
+from puppeteer.rollout.replay import Replay
+from puppeteer.router import Router
+from puppeteer.router.cascade import CascadeRouter
+from puppeteer.training.trainer import with_curve
+
+Baseline = Literal["cascade", "single", "vote"]
+
+
+def baseline_router(router: Router, replay: Replay, baseline: Baseline = "cascade") -> Router:
+    """Tuned as in an evaluation, on the train and validation tasks. `router` lends its pool and cost estimates."""
+    tuning = held_out(replay, router.trained_on)[0]
+    tuner, weights = Tuner(replay, tuning), curve_weights(*router.weight_range)
+    if baseline == "cascade":
+        cascades = tuner.cascades(weights)
+    else:
+        cascades = list(map(tuner.best_single if baseline == "single" else tuner.majority_vote, weights))
+    tuned = CascadeRouter(
+        replace(router.pool, paths=1),
+        router.estimates,
+        {},
+        router.weight_range,
+        trained_on=np.union1d(router.trained_on, question_hashes(replay.recorded, tuning)),
+        command=router.command,
+        cascades=tuple(zip(weights, cascades, strict=True)),
+    )
+    tasks = replay.tasks("validation", covered=True)
+    if not len(tasks):
+        return tuned
+    return with_curve(tuned, {weight: play(replay, tuned.act, replay.start(tasks, weight)) for weight in weights})

@@ -1,0 +1,75 @@
+"""An export's card: what the router is, what it was measured to do, and what made it."""
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from puppeteer.export.checking import Agreement
+from puppeteer.pool.environment import Environment
+from puppeteer.router import BaseRouter, Router
+from puppeteer.router.errors import PuppeteerError
+
+CARD = "CARD.md"
+
+
+def card(
+    router: BaseRouter,
+    checked: Agreement,
+    env: Environment | None,
+    baseline: str | None,
+    results: Mapping[str, Any] | None,
+    test_tasks: int | None,
+    test_figures: Sequence[tuple[float, float, float]],
+) -> str:
+    settings = [*([f"env={env.name}"] if env else []), *([f"policy={baseline}"] if baseline else [])]
+    commands = [router.command, shlex.join(["puppeteer", "export", "router=RUN", "out=DIR", *settings])]
+    templates = jinja2.Environment(
+        undefined=jinja2.StrictUndefined, finalize=_as_text, trim_blocks=True, keep_trailing_newline=True
+    )
+    try:
+        return templates.from_string(Path(__file__).with_name("card.md").read_text("utf-8")).render(
+            router=router,
+            pool=router.pool if isinstance(router, Router) else None,
+            agents=[_agent(router, name, env) for name in router.agents],
+            cascades=getattr(router, "cascades", ()),
+            commands=[_Code(" ".join(command.split())) for command in commands if command],
+            checked=checked,
+            results=results,
+            test_tasks=test_tasks,
+            test_figures=test_figures,
+            version=version("puppeteer-rl"),
+        )
+    except jinja2.UndefinedError as error:
+        raise PuppeteerError(f"the run's eval.json is not whole ({error}); evaluate again, or remove it") from error
+
+
+class _Code(str):
+    """One line of an indented block, where Markdown has no meaning."""
+
+
+def _as_text(value: Any) -> str:
+    """Names are the user's, so nothing in them may act as Markdown or HTML."""
+    if isinstance(value, _Code):
+        return value
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return re.sub(r"([\\`*_\[\]<>|&~])", r"\\\1", " ".join(str(value).split()))
+
+
+def _agent(router: BaseRouter, name: str, env: Environment | None) -> dict[str, Any]:
+    """A model's own name and address are left out: either may be a path or a private host."""
+    row: dict[str, Any] = {"name": name, "price": ""}
+    if isinstance(router, Router):
+        pool, index = router.pool, router.pool.index(name)
+        cost = float(router.estimates.mean_cost[index]) * pool.cost_unit
+        row |= {"reads": pool.reads[index], "calls": pool.calls[index], "cost": cost}
+    spec = env.spec.agents.get(name) if env else None
+    if env and spec and spec.model and (price := env.spec.models[spec.model].price):
+        parts = price.model_dump(exclude_defaults=True)
+        row["price"] = ", ".join(f"{part} {value:g}" for part, value in parts.items()) or "free"
+    return row

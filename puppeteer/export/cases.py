@@ -1,0 +1,74 @@
+"""Episodes as the trained policy plays them, which an export must then repeat."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from puppeteer.rollout.play import Outcomes
+from puppeteer.rollout.replay import Replay
+from puppeteer.router import BaseRouter
+from puppeteer.router.answers import extract
+from puppeteer.router.network import View
+
+# `question`, the `conditions` of `start`, the `answer`, and `replies`: each an agent, a path, and the arguments of
+# `observe`, or None for a failure.
+Case = dict[str, Any]
+
+_WORDS = "sum prime train apples list function why how many which cell law cost 3 12 250 step so then".split()  # noqa: SIM905
+
+
+def made_up(router: BaseRouter, count: int = 500) -> tuple[list[Case], list[View]]:
+    """Episodes on random words, under varied conditions and with failures; and what the policy saw in the first."""
+    rng, cases = np.random.default_rng(0), []
+    views: list[View] = []
+
+    def words() -> str:
+        return " ".join(rng.choice(_WORDS, rng.integers(3, 80)))
+
+    def keep(seen: View) -> np.ndarray:
+        views.append(seen)
+        return seen.mask
+
+    spent = 0.0
+    for number in range(count):
+        conditions: dict[str, Any] = {
+            "cost_weight": float(np.exp(rng.uniform(*np.log(np.maximum(router.weight_range, 1e-6))))),
+            "budget": rng.uniform(0, 2 * spent / number) if number % 4 == 3 else None,
+            "unavailable": [agent for agent in router.agents if rng.random() < 0.1],
+        }
+        conditions["cost_weight"] = min(conditions["cost_weight"], router.weight_range[1])
+        episode, replies = router.start(words(), **conditions), []
+        while calls := episode.next_calls():
+            answer = str(rng.choice(["1", "2", "3", ""], p=[0.5, 0.25, 0.15, 0.1]))
+            said: Any = {"reply": f"{words()} {answer}", "answer": answer} if rng.random() > 0.05 else None
+            replies.append((calls[0].agent, calls[0].path, said))
+            episode.observe(calls[0], **said) if said else episode.fail(calls[0])
+        spent += episode.cost
+        cases.append(_case(episode.question, conditions, replies, episode.answer))
+        if number < 8:
+            episode.chances = keep
+            episode.explain()
+    return cases, views
+
+
+def evaluated(replay: Replay, tasks: np.ndarray, weight: float, outcomes: Outcomes) -> Iterator[Case]:
+    """The episodes of an evaluation, with the recorded replies."""
+    pool, steps = replay.pool, replay.recorded.steps
+
+    def reply(path: int, row: int) -> tuple[str, int, dict[str, Any]]:
+        agent, text, cost, answer = (steps.item(row, column) for column in ("agent", "text", "cost", "answer"))
+        name, said = pool.agents[agent], {"reply": text, "cost": cost}
+        # The export reads the answer itself, unless its caller would have to give it, as for a cut-off reply.
+        if not pool.extractor or name in pool.given_by or extract(pool.extractor, text) != answer:
+            said["answer"] = answer or ""
+        return name, path, said
+
+    for task, paths, returned in zip(tasks.tolist(), outcomes.rows.tolist(), outcomes.returned.tolist(), strict=True):
+        replies = [reply(path, row) for path, rows in enumerate(paths) for row in rows if row >= 0]
+        answer = steps.item(returned, "answer") if returned >= 0 else None
+        yield _case(replay.recorded.tasks.item(task, "question"), {"cost_weight": weight}, replies, answer)
+
+
+def _case(question: str, conditions: dict[str, Any], replies: Sequence[Any], answer: str | None) -> Case:
+    return {"question": question, "conditions": conditions, "replies": replies, "answer": answer}

@@ -1,0 +1,128 @@
+"""Writing a router as a folder that runs on its own. Nothing reaches `out` until the copy has passed its check."""
+
+import json
+import shlex
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import numpy as np
+
+import puppeteer.router
+from puppeteer.evaluation.settings import EvalSettings
+from puppeteer.evaluation.trial import held_out
+from puppeteer.export import cases
+from puppeteer.export.baseline import Baseline, baseline_router
+from puppeteer.export.card import CARD, card
+from puppeteer.export.checking import EPISODES_PER_TIE, Agreement, agreement
+from puppeteer.export.extras import needs
+from puppeteer.pool.environment import Environment
+from puppeteer.recording.replay import read_recorded
+from puppeteer.rollout.play import play
+from puppeteer.rollout.prepare import replay_for
+from puppeteer.rollout.replay import Replay
+from puppeteer.router import BaseRouter, Router
+from puppeteer.router.errors import PuppeteerError
+from puppeteer.router.network import View
+from puppeteer.router.onnx_network import OnnxNetwork
+from puppeteer.router.storage import MANIFEST, NETWORK
+
+VECTORS = "vectors.json"
+REQUIREMENTS = ("numpy>=2.1", "safetensors>=0.5", "onnxruntime>=1.20")  # the last only for a network
+
+
+@dataclass(frozen=True)
+class Tested:
+    """A router's episodes on the test tasks of a recording."""
+
+    tasks: int
+    figures: list[tuple[float, float, float]]  # cost weight, quality, and mean spend in the prices' unit
+    cases: list[cases.Case]
+
+
+def export(
+    router: BaseRouter,
+    out: Path,
+    env: Environment | None = None,
+    baseline: Baseline | None = None,
+    results: Mapping[str, Any] | None = None,
+) -> Agreement:
+    """With `env`, the card has its prices, and a pool's export is also checked and measured on its test tasks.
+
+    `baseline` is tuned on `env` and exported in the router's place. `results` is the router's eval.json, for the card.
+    """
+    _check_free(out)
+    tested = None
+    if env and isinstance(router, Router):
+        replay = replay_for(router, env, read_recorded(env))
+        router = baseline_router(router, replay, baseline) if baseline else router
+        tested = on_test_tasks(router, replay)
+    elif baseline:
+        raise PuppeteerError(f"policy={baseline} needs a pool's router, and env=, the environment to tune it on")
+    source = router.changed(onnx=None)
+    shipped = source.changed(trained_on=np.zeros(0, np.uint64), command=_without_paths(router.command))
+    made_up, views = cases.made_up(source)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch) / "export"
+        runtime = Path(puppeteer.router.__file__).parent
+        shutil.copytree(runtime, folder / "router", ignore=shutil.ignore_patterns("__pycache__", ".*"))
+        if source.network:
+            with needs("export"):
+                from puppeteer.export.onnx_graph import to_onnx
+            shipped = shipped.changed(onnx=OnnxNetwork(to_onnx(source)))
+            (folder / VECTORS).write_text(json.dumps(_vectors(source, shipped, views)) + "\n")
+        shipped.save(folder)
+        (folder / "requirements.txt").write_text("\n".join(REQUIREMENTS[: None if source.network else -1]) + "\n")
+        checked = agreement(folder, made_up + (tested.cases if tested else []))
+        if not checked.holds:
+            raise PuppeteerError(
+                f"nothing was exported: the copy decided otherwise than the router in {checked.different} of "
+                f"{checked.episodes} episodes, and in {checked.ties} more at a tie (1 in {EPISODES_PER_TIE} may)"
+            )
+        text = card(shipped, checked, env, baseline, results, tested and tested.tasks, tested.figures if tested else [])
+        (folder / CARD).write_text(text, "utf-8")
+        for stale in (NETWORK, VECTORS):
+            (out / stale).unlink(missing_ok=True)
+        shutil.copytree(folder, out, dirs_exist_ok=True)
+    return checked
+
+
+def on_test_tasks(router: Router, replay: Replay, weights: Iterable[float] = EvalSettings().cost_weights) -> Tested:
+    """Played as an evaluation plays them: in one batch, and with numpy."""
+    router, tasks = router.changed(onnx=None), held_out(replay, router.trained_on)[1]
+    tested = Tested(len(tasks), [], [])
+    for weight in np.unique(np.clip(list(weights), *router.weight_range)).tolist():
+        outcomes = play(replay, router.act, replay.start(tasks, weight), router.pool.paths)
+        tested.figures.append((weight, outcomes.score.mean(), outcomes.cost.mean() * router.pool.cost_unit))
+        tested.cases.extend(cases.evaluated(replay, tasks, weight, outcomes))
+    return tested
+
+
+def _check_free(out: Path) -> None:
+    earlier = all((out / name).is_file() for name in (MANIFEST, CARD, "router/__init__.py"))
+    if out.exists() and not earlier and (not out.is_dir() or any(out.iterdir())):
+        raise PuppeteerError(f"{out} holds something other than an export; give out= a new or empty folder")
+
+
+def _without_paths(command: str) -> str:
+    def cut(word: str) -> str:
+        key, equals, value = word.rpartition("=")
+        return key + equals + (PureWindowsPath(value).name if {"/", "\\"} & set(value) else value)
+
+    try:
+        return shlex.join(map(cut, shlex.split(command)))
+    except ValueError:
+        return ""
+
+
+def _vectors(source: BaseRouter, shipped: BaseRouter, views: Sequence[View]) -> dict[str, Any]:
+    """Inputs from made-up episodes, with the outputs of the trained network."""
+    seen = View(*map(np.concatenate, zip(*views, strict=True)))
+    scores, tolerance = source.logits(seen), 1e-4
+    if not np.allclose(shipped.logits(seen), scores, rtol=tolerance, atol=tolerance):
+        raise PuppeteerError("nothing was exported: the ONNX network's scores differ from the router's")
+    arrays = {**seen._asdict(), "scores": scores, "action": source.choose(seen)}
+    return {"names": vars(source.layout), "tolerance": tolerance} | {key: arrays[key].tolist() for key in arrays}

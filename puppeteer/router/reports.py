@@ -1,0 +1,32 @@
+"""Reporting replies that come as data, from another process or from a graph's state."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .episode import BaseEpisode
+from .errors import PuppeteerError
+
+
+def report_all(episode: BaseEpisode, reports: Iterable[Mapping[str, Any]]) -> None:
+    """Each report has `reply` (None for a failure), and may have `cost` and `answer`, as in `observe`.
+
+    It names its `call`, by its place in `next_calls` as they are now; or else its `agent`, whose next call it answers.
+    """
+    calls, reported = dict(enumerate(episode.next_calls())), set()
+    for report in reports:
+        call = report.get("agent")
+        if (place := report.get("call")) is not None:
+            if place not in calls or place in reported or call not in (None, calls[place].agent):
+                raise PuppeteerError(
+                    f"the episode does not wait for that reply to call {place}; its calls are "
+                    + (", ".join(f"{index} ({asked.agent})" for index, asked in calls.items()) or "over")
+                )
+            reported.add(place)
+            if (call := calls[place]) not in episode.next_calls():
+                continue  # an earlier report has made this call needless
+        if call is None:
+            raise PuppeteerError("each reply needs its `agent`, or the number of its `call`")
+        if report["reply"] is None:
+            episode.fail(call)
+        else:
+            episode.observe(call, report["reply"], report.get("cost"), report.get("answer"))
