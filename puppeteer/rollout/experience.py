@@ -81,7 +81,7 @@ def sample_paths(
     agent = replay.recorded.steps["agent"].to_numpy()[outcomes.rows]
     paid = replay.cost[outcomes.rows] * start.price[start.origin[:, None, None], agent]
     charges = reward.of_call(start.weight[:, None, None], paid, np.arange(replay.pool.steps) + 1).sum((1, 2))
-    totals = (reward.of_stop(outcomes.score) + charges, outcomes.score, outcomes.cost)
+    totals = (reward.of_stop(replay.merit[outcomes.returned]) + charges, outcomes.score, outcomes.cost)
     return scored_episodes(made.decisions, *(total.reshape(-1, size) for total in totals))
 
 
@@ -101,9 +101,9 @@ def sample_groups(
         returns = np.zeros(taken.shape)
         stopped, action = np.nonzero(taken[:, agents:])
         action += agents
-        scores = replay.score[replay.returned(episodes, stopped, action)]
-        returns[stopped, action] = reward.of_stop(scores)
-        score += scores @ taken[stopped, action]
+        returned = replay.returned(episodes, stopped, action)
+        returns[stopped, action] = reward.of_stop(replay.merit[returned])
+        score += replay.score[returned] @ taken[stopped, action]
         parent, agent = np.nonzero(taken[:, :agents])
         episodes, count = episodes.take(parent), taken[parent, agent]
         paid = replay.call(episodes, agent, offered[parent, agent])

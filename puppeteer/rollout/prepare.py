@@ -115,7 +115,8 @@ def _fit_belief(replay: Replay) -> np.ndarray:
         episodes = episodes.take(going)
         replay.call(episodes, agent, offered[going, agent])
         answers = legal(pool, episodes)[:, len(pool.agents) : -1]
-        features.append(belief.answer_features(pool, episodes, belief.agreement(pool, episodes))[:, answers].T)
+        tally = belief.answer_features(pool, episodes.vote, episodes.step, belief.agreement(pool, episodes))
+        features.append(tally[:, answers].T)
         scores.append(replay.score[episodes.row[answers]])
     penalty = np.full(belief.FEATURES, 3 * max(visits, 1))
     return regress(np.concatenate(features), np.concatenate(scores), penalty).astype(np.float32)

@@ -6,6 +6,7 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from puppeteer.fitting.estimates import Readings
+from puppeteer.fitting.hindsight import in_hindsight
 from puppeteer.recording.replay import Recorded
 from puppeteer.router import pool as workflow
 from puppeteer.router.answers import signature
@@ -87,6 +88,11 @@ class Replay:
         """The step whose answer a stop `action` returns in the episodes at `index`, or -1 for none."""
         step = action - len(self.pool.agents)
         return np.where(step < self.pool.steps, episodes.row[index, step % self.pool.steps], -1)
+
+    @cached_property
+    def merit(self) -> np.ndarray:
+        """The score that training rewards: see hindsight.py. Nothing is ever measured by it."""
+        return np.append(in_hindsight(self.pool, self.estimates, self.recorded, self.readings, self.signature), 0)
 
     @cached_property
     def first(self) -> np.ndarray:

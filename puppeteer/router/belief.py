@@ -15,20 +15,23 @@ def agreement(pool: Pool, state: State) -> np.ndarray:
     return agree(pool, state.signature[:, :, None], state.signature[:, None])
 
 
-def answer_features(pool: Pool, state: State, agrees: np.ndarray) -> np.ndarray:
-    """[FEATURES, episodes, steps], for each step's answer. Feature 0 is its number of votes."""
-    width = len(VOTE)
-    out = np.empty((FEATURES, *state.slot.shape), np.float32)
-    sides = out[: 2 * width].reshape(2, width, *state.slot.shape)  # the votes for it, and those against
-    total = np.einsum("esv->ve", state.vote)[:, :, None]
-    sides[0] = (agrees.astype(np.float32) @ state.vote).transpose(2, 0, 1)
-    sides[1] = total - sides[0]
-    votes, against = counts = sides[:, 0]
+def answer_features(pool: Pool, vote: np.ndarray, replies: np.ndarray, agrees: np.ndarray) -> np.ndarray:
+    """[FEATURES, episodes, steps], for each step's answer. Feature 0 is its number of votes.
+
+    `vote` is [episodes, steps, VOTE], and `replies` counts each episode's steps, with or without an answer.
+    """
+    width, shape = len(VOTE), vote.shape[:2]
+    out = np.empty((FEATURES, *shape), np.float32)
+    sides = out[: 2 * width].reshape(2, width, *shape)  # the votes for it, and those against
+    total = (np.ones(shape[1], np.float32) @ vote).T[:, :, None]
+    sides[0] = (agrees.astype(np.float32) @ vote).transpose(2, 0, 1)
+    np.subtract(total, sides[0], out=sides[1])
+    votes, divisors = out[0], np.maximum(sides[:, :1], 1)
     rest = out[2 * width :]
-    rest[:6] = (sides[:, 1:4] / np.maximum(counts, 1)[:, None]).reshape(6, *votes.shape)
-    rest[6], rest[7], rest[8] = votes == 1, votes == 2, against > 0
-    rest[9] = np.einsum("es->e", state.vote[:, :, 0] / np.maximum(votes, 1))[:, None]  # distinct answers
-    rest[10] = state.step[:, None] - total[0]  # replies with no answer
-    rest[11] = state.vote[:, :, 3] if pool.tolerance else 0  # tells apart similar texts, which share their votes
+    np.divide(sides[:, 1:4], divisors, out=rest[:6].reshape(2, 3, *shape))
+    rest[6], rest[7], rest[8] = votes == 1, votes == 2, out[width] > 0
+    rest[9] = np.vecdot(vote[:, :, 0], 1 / divisors[0, 0])[:, None]  # distinct answers
+    rest[10] = replies[:, None] - total[0]  # replies with no answer
+    rest[11] = vote[:, :, 3] if pool.tolerance else 0  # tells apart similar texts, which share their votes
     rest[12] = 1
     return out

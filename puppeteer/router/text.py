@@ -79,7 +79,7 @@ def question_shape(questions: Sequence[str], words: Words) -> np.ndarray:
 def reply_shape(
     replies: Sequence[str], answers: Sequence[str], words: Words, questions: Sequence[str], asked: np.ndarray
 ) -> np.ndarray:
-    """[replies, 17]. `asked` is the index in `questions` of each reply's question."""
+    """[replies, 20]. `asked` is the index in `questions` of each reply's question."""
     given = read_words(questions)
     known = np.append(given.text << 32 | given.code, np.iinfo(np.int64).max)
     used = asked[words.text] << 32 | words.code
@@ -100,8 +100,25 @@ def reply_shape(
             np.log((words.per_text() + 1) / (words.written + 1)),
             [f" {answer} " in questions[index] for answer, index in zip(answers, asked, strict=True)],
             [_answer_shape(answer[:64]) for answer in answers],
+            list(map(_backing, replies, answers, (questions[index] for index in asked))),
         ]
     ).astype(np.float32)
+
+
+def _backing(reply: str, answer: str, question: str) -> tuple[float, float, float]:
+    """Where the answer is the label of an option, whether the reply arrives at what that option says."""
+    terms = _option_terms(question, answer) if len(answer) == 1 else ()
+    if not terms:
+        return 0, 0, 0
+    text = reply[-MAX_CHARACTERS:].lower().replace(",", "")
+    numbers = [text.count(term) for term in terms if term[0].isdigit()]
+    return sum(term in text for term in terms) / len(terms), bool(numbers), min([*numbers, 3]) if numbers else 0
+
+
+@lru_cache(maxsize=256)
+def _option_terms(question: str, label: str) -> list[str]:
+    option = re.search(rf"^\(?{re.escape(label)}[.)] (.{{1,200}})", question, re.M)
+    return re.findall(r"[a-z]+|\d+(?:\.\d+)?", option[1].lower().replace(",", ""))[:12] if option else []
 
 
 def _count(text: str, characters: str) -> int:

@@ -13,7 +13,7 @@ class PolicySettings(Section):
 
 
 class Algorithm(Section):
-    rounds: PositiveInt = 600
+    rounds: PositiveInt = 250
     """Each round plays a batch of episodes, then learns from them."""
     groups: PositiveInt = 512
     """Tasks drawn in a round, each with its own cost weight and conditions."""
@@ -29,11 +29,11 @@ class Algorithm(Section):
     """Updates in a pass."""
     learning_rate: PositiveFloat = 2e-3
     """At the start; it falls linearly to zero."""
-    entropy: NonNegativeFloat = 0.02
+    entropy: NonNegativeFloat = 0.01
     """The bonus for exploring, at the start; it falls linearly to zero."""
     clip_range: PositiveFloat = 0.2
     """How far an update may change the probability of an action."""
-    weight_decay: NonNegativeFloat = 1.0
+    weight_decay: NonNegativeFloat = 0.3
     """Pulls the network towards simple rules."""
 
     @model_validator(mode="after")

@@ -68,3 +68,21 @@ def test_an_agent_without_training_calls_is_named(tmp_path):
     )
     with pytest.raises(PuppeteerError, match="no training task has a recorded call by late"):
         pools.replay_of(pools.imported(tmp_path, pl.concat([calls, late])))
+
+
+def test_hindsight_softens_a_wrong_gold_label_and_leaves_held_out_scores_alone(tmp_path):
+    calls = pools.logs(dict.fromkeys("abcd", (1, 0.8)))
+    mislabelled = pl.col("task_id").str.ends_with("00") | pl.col("task_id").str.ends_with("50")
+    calls = calls.with_columns(gold=pl.when(mislabelled).then(pl.lit("1")).otherwise("gold"))
+    replay = pools.replay_of(pools.imported(tmp_path, calls))
+    rows = replay.first[replay.tasks("train"), :, 0]
+    votes = (replay.signature[rows][:, :, None] == replay.signature[rows][:, None]).sum(2)
+    outvoting, outvoted = (
+        rows[(votes >= 3) & (replay.score[rows] == 0)],
+        rows[(votes == 1) & (votes.max(1) > 1)[:, None]],
+    )
+    assert len(outvoting) and (replay.merit[outvoting] > 0.6).all()
+    assert (replay.merit[outvoted] < 0.1).all()
+    assert replay.merit[rows].mean(0) == pytest.approx(replay.score[rows].mean(0), abs=0.01)
+    held_out = replay.first[replay.tasks("validation", "test"), :, 0]
+    assert (replay.merit[held_out] == replay.score[held_out]).all()

@@ -55,6 +55,8 @@ def test_group_returns_worked_out_by_hand(tmp_path):
     """A coin picks the first agent; after `wrong` comes `right`, and the last answer is returned."""
     replay = pools.replay_of(pools.imported(tmp_path, pools.logs({"wrong": (2, 0), "right": (8, 1)}, 30)))
 
+    replay.merit = replay.score
+
     def policy(seen):
         by_mask = {
             (1, 1, 0): [0.5, 0.5, 0, 0],
@@ -76,6 +78,8 @@ def test_group_returns_worked_out_by_hand(tmp_path):
 def test_paths_are_credited_with_the_vote_and_charged_for_every_call(tmp_path):
     one = pools.replay_of(pools.imported(tmp_path, pools.logs({"a": (2, 0), "b": (8, 1), "c": (10, 1)}, 30)))
     replay = Replay(replace(one.pool, paths=3), one.estimates, one.recorded, one.readings)
+
+    replay.merit = replay.score
 
     def one_call_each(seen):
         return np.eye(7)[np.where(seen.mask[:, 3], 3, seen.mask.argmax(1))]

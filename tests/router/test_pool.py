@@ -50,7 +50,7 @@ def test_chains_of_readers_end_at_the_depth():
 
 def test_votes_for_and_against_each_answer():
     state = after(READING, ("a", "7"), ("critic", "7"), ("a", "8"), ("a", None), ("a", "8"))
-    tally = answer_features(READING, state, agreement(READING, state))[:, 0]
+    tally = answer_features(READING, state.vote, state.step, agreement(READING, state))[:, 0]
     assert state.slot[0].tolist() == [0, 0, 2, -1, 2, -1]
     assert tally[0].tolist() == [2, 2, 2, 0, 2, 0]
     assert tally[len(workflow.VOTE), 0] == 2

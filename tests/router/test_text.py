@@ -43,3 +43,12 @@ def test_a_reply_that_leaves_out_a_given_number_shows_it():
     replies, questions = ["3 + 4 = 7", "3 + 4 + 5 = 12"], ["unused", "Add 3, 4 and 5."]
     shape = reply_shape(replies, ["7", "12"], read_words(replies), questions, np.array([1, 1]))
     assert shape[:, 5] == pytest.approx([1 / 4, 0])
+
+
+def test_a_reply_that_arrives_at_its_option_shows_it():
+    replies, question = (
+        ["12 * 100 = 1200 metres, so (B)", "I get 900, nearest to (B)"],
+        "How far?\nA. 5 m\nB. 1,200 metres",
+    )
+    shape = reply_shape(replies, ["B", "B"], read_words(replies), [question], np.array([0, 0]))
+    assert shape[:, -3:].tolist() == [[1, 1, 1], [0, 1, 0]]

@@ -1,0 +1,75 @@
+"""Stock MaskablePPO on a replay, for the benchmarks to compare with."""
+
+from typing import Any
+
+import numpy as np
+from sb3_contrib import MaskablePPO
+from stable_baselines3.common.vec_env import VecEnv
+
+from puppeteer.envs.spaces import spaces_of
+from puppeteer.rollout.conditions import Conditions
+from puppeteer.rollout.play import Policy
+from puppeteer.rollout.replay import Episodes, Replay
+from puppeteer.rollout.reward import Reward
+from puppeteer.router.features import layout, view
+
+
+class BatchedEnv(VecEnv):
+    """Copies of `Puppeteer-v0` stepped as one batch: the most that a faster environment can do for stock PPO."""
+
+    def __init__(self, replay: Replay, copies: int, seed: int = 0) -> None:
+        self.replay, self.rng, self.tasks = replay, np.random.default_rng(seed), replay.tasks("train")
+        super().__init__(copies, *spaces_of(layout(replay.pool)))
+
+    def reset(self) -> np.ndarray:
+        self.episodes = self._fresh(self.num_envs)
+        return self._look()
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self.actions = actions
+
+    def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict[str, Any]]]:
+        replay, action, rewards = self.replay, self.actions, np.zeros(self.num_envs, np.float32)
+        over = action >= len(replay.pool.agents)
+        stops, calls = np.flatnonzero(over), np.flatnonzero(~over)
+        rewards[stops] = Reward().of_stop(replay.score[replay.returned(self.episodes, stops, action[stops])])
+        going = self.episodes.take(calls)
+        cost = replay.call(going, action[calls], self.offered[calls, action[calls]])
+        rewards[calls] = Reward().of_call(going.weight, cost, going.step)
+        for places, part in ((calls, going), (stops, self._fresh(len(stops)))):
+            for name, array in vars(self.episodes).items():
+                array[places] = getattr(part, name)
+        return self._look(), rewards, over, [{} for _ in over]
+
+    def _fresh(self, count: int) -> Episodes:
+        return self.replay.start(self.rng.choice(self.tasks, count), Conditions().weights(count, self.rng))
+
+    def _look(self) -> np.ndarray:
+        seen = view(self.replay.pool, self.replay.estimates, self.episodes)
+        self.offered = self.replay.next_rows(self.episodes)
+        self.mask = self.replay.recorded_only(seen.mask, self.offered)
+        return seen.flat()
+
+    # What MaskablePPO asks of a vector environment: its masks, and nothing else.
+    def env_method(self, *_: Any, **__: Any) -> list[Any]:
+        return list(self.mask)
+
+    def get_attr(self, *_: Any, **__: Any) -> list[Any]:
+        return [None] * self.num_envs
+
+    def env_is_wrapped(self, *_: Any, **__: Any) -> list[bool]:
+        return [False] * self.num_envs
+
+    def set_attr(self, *_: Any, **__: Any) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        pass
+
+
+def greedy(model: MaskablePPO, replay: Replay) -> Policy:
+    def act(episodes: Episodes, mask: np.ndarray) -> np.ndarray:
+        observations = view(replay.pool, replay.estimates, episodes).flat()
+        return model.predict(observations, deterministic=True, action_masks=mask)[0]
+
+    return act
