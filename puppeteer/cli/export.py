@@ -13,7 +13,7 @@ class Settings(Section):
     """A new or empty folder, or an earlier export."""
     env: str | None = None
     """A recorded environment: the card gets its prices, and the export is checked and measured on its test tasks."""
-    policy: Literal["learned", "cascade", "single", "vote"] = "learned"
+    baseline: Literal["cascade", "single", "vote"] | None = None
     """In place of the learned policy, export the tuned cascade, best single agent or majority vote. It needs env."""
 
 
@@ -30,6 +30,6 @@ def run(settings: Settings) -> None:
         results = json.loads(evaluation.read_bytes()) if evaluation.is_file() else None
     except ValueError as error:
         raise PuppeteerError(f"{evaluation} is not JSON ({error}); evaluate again, or remove it") from error
-    checked = export(router, settings.out, env, None if settings.policy == "learned" else settings.policy, results)
+    checked = export(router, settings.out, env, settings.baseline, results)
     print(f"Exported to {settings.out}; CARD.md there says how to use it.")
     print(f"On its own, it repeated {checked.episodes - checked.ties} of {checked.episodes} episodes exactly.")

@@ -20,6 +20,7 @@ VERBS = {
     "eval": ("evaluate", "compare a frozen router with the baselines"),
     "ask": ("ask", "answer a question live and show the steps"),
     "export": ("export", "write a router, or a tuned baseline, as a folder that runs on its own"),
+    "serve": ("serve", "offer a router and its agents as an OpenAI-compatible server"),
 }
 
 

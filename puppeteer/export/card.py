@@ -23,10 +23,10 @@ def card(
     env: Environment | None,
     baseline: str | None,
     results: Mapping[str, Any] | None,
-    test_tasks: int | None,
+    test_tasks: int,
     test_figures: Sequence[tuple[float, float, float]],
 ) -> str:
-    settings = [*([f"env={env.name}"] if env else []), *([f"policy={baseline}"] if baseline else [])]
+    settings = [*([f"env={env.name}"] if env else []), *([f"baseline={baseline}"] if baseline else [])]
     commands = [router.command, shlex.join(["puppeteer", "export", "router=RUN", "out=DIR", *settings])]
     templates = jinja2.Environment(
         undefined=jinja2.StrictUndefined, finalize=_as_text, trim_blocks=True, keep_trailing_newline=True

@@ -15,10 +15,11 @@ from puppeteer.router.network import View
 # `observe`, or None for a failure.
 Case = dict[str, Any]
 
+MADE_UP = 500  # episodes
 _WORDS = "sum prime train apples list function why how many which cell law cost 3 12 250 step so then".split()  # noqa: SIM905
 
 
-def made_up(router: BaseRouter, count: int = 500) -> tuple[list[Case], list[View]]:
+def made_up(router: BaseRouter) -> tuple[list[Case], list[View]]:
     """Episodes on random words, under varied conditions and with failures; and what the policy saw in the first."""
     rng, cases = np.random.default_rng(0), []
     views: list[View] = []
@@ -31,7 +32,7 @@ def made_up(router: BaseRouter, count: int = 500) -> tuple[list[Case], list[View
         return seen.mask
 
     spent = 0.0
-    for number in range(count):
+    for number in range(MADE_UP):
         conditions: dict[str, Any] = {
             "cost_weight": float(np.exp(rng.uniform(*np.log(np.maximum(router.weight_range, 1e-6))))),
             "budget": rng.uniform(0, 2 * spent / number) if number % 4 == 3 else None,

@@ -174,12 +174,12 @@ def _node(router: BaseRouter, function: AgentFunction, go_on_after: tuple[type[E
             report |= {"reply": step.text, "cost": step.cost, "answer": given}
 
     def plain(sent: Mapping[str, Any]) -> dict[str, Any]:
-        with attempt(sent, report := {}) as (call, keep):
+        with attempt(sent, report := Report()) as (call, keep):
             keep(function(call))
         return {"reports": [report]}
 
     async def awaited(sent: Mapping[str, Any]) -> dict[str, Any]:
-        with attempt(sent, report := {}) as (call, keep):
+        with attempt(sent, report := Report()) as (call, keep):
             keep(await function(call))
         return {"reports": [report]}
 

@@ -50,7 +50,8 @@ def to_onnx(router: BaseRouter) -> bytes:
     model = program.model_proto
     graph = model.graph
     # The exporter attaches stack traces, which hold this machine's paths.
-    for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer]
+    for part in parts:
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
     onnx.helper.set_model_props(model, {name: json.dumps(names) for name, names in asdict(layout).items()})

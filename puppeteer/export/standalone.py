@@ -55,13 +55,13 @@ def export(
     `baseline` is tuned on `env` and exported in the router's place. `results` is the router's eval.json, for the card.
     """
     _check_free(out)
-    tested = None
+    tested = Tested(0, [], [])
     if env and isinstance(router, Router):
         replay = replay_for(router, env, read_recorded(env))
         router = baseline_router(router, replay, baseline) if baseline else router
         tested = on_test_tasks(router, replay)
     elif baseline:
-        raise PuppeteerError(f"policy={baseline} needs a pool's router, and env=, the environment to tune it on")
+        raise PuppeteerError(f"baseline={baseline} needs a pool's router, and env=, the environment to tune it on")
     source = router.changed(onnx=None)
     shipped = source.changed(trained_on=np.zeros(0, np.uint64), command=_without_paths(router.command))
     made_up, views = cases.made_up(source)
@@ -76,13 +76,13 @@ def export(
             (folder / VECTORS).write_text(json.dumps(_vectors(source, shipped, views)) + "\n")
         shipped.save(folder)
         (folder / "requirements.txt").write_text("\n".join(REQUIREMENTS[: None if source.network else -1]) + "\n")
-        checked = agreement(folder, made_up + (tested.cases if tested else []))
+        checked = agreement(folder, made_up + tested.cases)
         if not checked.holds:
             raise PuppeteerError(
                 f"nothing was exported: the copy decided otherwise than the router in {checked.different} of "
                 f"{checked.episodes} episodes, and in {checked.ties} more at a tie (1 in {EPISODES_PER_TIE} may)"
             )
-        text = card(shipped, checked, env, baseline, results, tested and tested.tasks, tested.figures if tested else [])
+        text = card(shipped, checked, env, baseline, results, tested.tasks, tested.figures)
         (folder / CARD).write_text(text, "utf-8")
         for stale in (NETWORK, VECTORS):
             (out / stale).unlink(missing_ok=True)

@@ -1,0 +1,129 @@
+"""Whole episodes over the agents of an env.yaml, with its prompts, tools, prices and limits."""
+
+import json
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any, cast
+
+from puppeteer.export.visit import Guarded, Shared, Usage, Visit, Watcher
+from puppeteer.models.function import Function
+from puppeteer.models.types import Message, Reply, Request
+from puppeteer.pool.backends import Terms, backend_terms, open_backends
+from puppeteer.pool.environment import Environment, load_environment
+from puppeteer.recording.caller import Caller, Store
+from puppeteer.rollout.live import agents_for, answer
+from puppeteer.router import BaseEpisode, BaseRouter
+from puppeteer.router.callables import wait_for
+from puppeteer.router.errors import PuppeteerError
+
+ATTEMPTS = 2  # where env.yaml does not say: someone is waiting, and another agent can take over
+
+
+@dataclass(frozen=True)
+class Answered:
+    episode: BaseEpisode
+    usage: Usage
+    cut_off: set[str]  # the replies that ran out of tokens
+
+
+class Service:
+    """Made by `connect`. Many questions may be awaited at once."""
+
+    def __init__(self, router: BaseRouter, agents: Any, shared: Shared, log: IO[str] | None) -> None:
+        self.router, self.agents, self.caller = router, agents, shared.caller
+        self._shared, self._log = shared, log
+
+    async def ask(
+        self, question: str, history: Sequence[Message] = (), max_tokens: int | None = None, **conditions: Any
+    ) -> Answered:
+        """`history` is the system prompt and the earlier turns; `conditions` are those of the router's `start`."""
+        return await self.finish(self.router.start(question, **conditions), history, max_tokens)
+
+    async def finish(
+        self, episode: BaseEpisode, history: Sequence[Message] = (), max_tokens: int | None = None
+    ) -> Answered:
+        """The episode's budget is a hard cap. Raises Outage or SpendLimit only if no agent replied."""
+        visit, budget = Visit(self._shared, history, max_tokens), episode.state()["conditions"].get("budget")
+        left = None if budget is None else max(budget - episode.cost, 0)
+        await answer(cast(Any, episode), self.agents, cast(Caller, visit), left)
+        if visit.spend_limit and not episode.steps:
+            raise visit.spend_limit
+        if self._log:
+            state = {"time": time.time(), "history": history, "answer": episode.answer, "cost": episode.cost}
+            self._log.write(json.dumps(state | episode.state()) + "\n")
+        return Answered(episode, visit.usage, visit.cut_off)
+
+
+class _Forgetful(Store):
+    def get(self, request: Request) -> None:
+        return None
+
+    def put(self, request: Request, reply: Reply) -> Reply:
+        return reply
+
+
+@asynccontextmanager
+async def connect(
+    router: BaseRouter,
+    env: Environment | str | Path,
+    *,
+    max_spend: float | None = None,
+    record: str | Path | None = None,
+    callables: Mapping[str, Function] | None = None,
+    concurrency: int = 1024,
+    watch: Watcher = lambda backend, reply: None,
+) -> AsyncIterator[Service]:
+    """Paid models need `max_spend`, a cap on all questions together. `callables` is for models of kind callable.
+
+    Nothing is kept unless `record` names a folder; then a repeated call is not paid for again, and episodes are logged.
+    """
+    env = env if isinstance(env, Environment) else load_environment(env)
+    agents = agents_for(cast(Any, router), env)
+    terms = {name: _impatient(terms) for name, terms in backend_terms(env, grading=False).items()}
+    if max_spend is None and (paid := [one.label for one in terms.values() if one.paid]):
+        raise PuppeteerError(
+            f"{', '.join(paid)} cost money; give max_spend, the most that all answers together may cost"
+        )
+    async with AsyncExitStack() as stack:
+        backends = await stack.enter_async_context(open_backends(env, terms, callables or {}))
+        models = {name: Guarded(model) for name, model in backends.items() if not name.startswith("tool:")}
+        log = None
+        if record:
+            folder = Path(record)
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            log = stack.enter_context((folder / "episodes.jsonl").open("a", buffering=1, encoding="utf-8"))
+        store = stack.enter_context(Store(folder / "recording.sqlite", writable=True) if record else _Forgetful())
+        caller = Caller(store, {**backends, **models}, terms, concurrency, max_spend)
+        stack.push_async_callback(caller.aclose)
+        yield Service(router, agents, Shared(caller, {} if record else models, terms, watch), log)
+
+
+def _impatient(terms: Terms) -> Terms:
+    limits = terms.limits
+    if "attempts" in limits.model_fields_set:
+        return terms
+    return replace(terms, limits=limits.model_copy(update={"attempts": min(limits.attempts, ATTEMPTS)}))
+
+
+async def arun(
+    router: BaseRouter,
+    env: Environment | str | Path,
+    question: str,
+    *,
+    max_spend: float | None = None,
+    record: str | Path | None = None,
+    callables: Mapping[str, Function] | None = None,
+    **conditions: Any,
+) -> BaseEpisode:
+    """One question, for which a `budget` can stand in for `max_spend`. For many, keep one `connect` open."""
+    max_spend = conditions.get("budget") if max_spend is None else max_spend
+    async with connect(router, env, max_spend=max_spend, record=record, callables=callables) as service:
+        return (await service.ask(question, **conditions)).episode
+
+
+def run(router: BaseRouter, env: Environment | str | Path, question: str, **settings: Any) -> BaseEpisode:
+    """`arun`, for code that is not async."""
+    return wait_for(arun(router, env, question, **settings))
