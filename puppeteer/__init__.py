@@ -16,7 +16,7 @@ _PUBLIC = {
 }
 __all__ = list(_PUBLIC)
 
-gymnasium.register("Puppeteer-v0", entry_point="puppeteer.envs.pool_env:PoolEnv")
+gymnasium.register("Puppeteer-v0", entry_point="puppeteer.envs.making:make")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
 import asyncio
 import textwrap
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,12 +12,13 @@ from puppeteer.schema import Section
 from puppeteer.shipped_files import shipped
 
 if TYPE_CHECKING:
-    from puppeteer.router import Episode
+    from puppeteer.pool.environment import Environment
+    from puppeteer.router import BaseEpisode, BaseRouter
 
 
 class Settings(Section):
     router: Path
-    """A router's folder, or the run folder that holds it."""
+    """A router's folder, or the run folder that holds it. For a pipeline, also rules, single or static."""
     env: str
     """The environment whose agents are called."""
     question: str
@@ -40,10 +42,10 @@ class Settings(Section):
 def run(settings: Settings) -> None:
     from puppeteer.pool.environment import load_environment
     from puppeteer.recording.caller import Store, agreed_limit, open_caller
-    from puppeteer.rollout.live import agents_for, answer
-    from puppeteer.router import Router
+    from puppeteer.rollout.live import agents_for, answer, router_for
 
-    router, env = Router.load(settings.router), load_environment(settings.env)
+    env = load_environment(settings.env)
+    router = router_for(settings.router, env)
     agents, weight = agents_for(router, env), settings.cost_weight
     if not settings.question.strip():
         raise PuppeteerError("the question is empty")
@@ -51,9 +53,8 @@ def run(settings: Settings) -> None:
         if weight is not None:
             raise PuppeteerError("give only one of cost_weight, spend and quality")
         weight = router.weight_for(spend=settings.spend, quality=settings.quality)
-    episode = router.start(settings.question, weight, settings.budget, settings.unavailable, paths=settings.paths)
-    every_agent = float(router.estimates.mean_cost.sum()) * router.pool.cost_unit * episode.pool.paths
-    max_spend = agreed_limit(env, settings.max_spend or settings.budget, lambda: every_agent)
+    episode, estimate = _begin(router, env, settings, weight)
+    max_spend = agreed_limit(env, settings.max_spend or settings.budget, estimate)
 
     async def ask() -> float:
         store = (
@@ -64,16 +65,41 @@ def run(settings: Settings) -> None:
         return caller.spent
 
     spent = asyncio.run(ask())
-    print(_account(episode, spent))
+    print(_account(episode, spent, env.simulated))
 
 
-def _account(episode: "Episode", spent: float) -> str:
-    lines = []
-    for number, step in enumerate(episode.steps, 1):
-        lines += [f"{number}. {step.agent} (cost {step.cost:.3g})", textwrap.indent(step.text.strip(), "   ")]
-    chosen = episode.answered_by
-    lines += ["", f"The calls cost {episode.cost:.3g}, of which {spent:.3g} was paid now."]
-    if chosen:
+def _begin(
+    router: "BaseRouter", env: "Environment", settings: Settings, weight: float | None
+) -> tuple["BaseEpisode", Callable[[], float]]:
+    """The episode, and a generous estimate of its cost."""
+    from puppeteer.recording.estimate import episode_cost
+    from puppeteer.router import Router
+
+    conditions = (settings.question, weight, settings.budget, settings.unavailable)
+    if isinstance(router, Router):
+        episode = router.start(*conditions, paths=settings.paths)
+        return episode, lambda: float(router.estimates.mean_cost.sum()) * router.pool.cost_unit * episode.pool.paths
+    if settings.paths:
+        raise PuppeteerError("paths= is for a pool; a pipeline runs its own calls in parallel")
+    return router.start(*conditions), lambda: 2 * episode_cost(env)
+
+
+def _account(episode: "BaseEpisode", spent: float, simulated: bool) -> str:
+    from puppeteer.router.pipelines.episode import PipelineEpisode
+
+    lines, chosen = [], episode.answered_by
+    if isinstance(episode, PipelineEpisode):
+        counts = f"{len(episode.steps)} calls used {episode.tokens:,} tokens"
+        lines += [episode.audit, "", f"{counts}, and {episode.desk.invalid} replies failed the gate."]
+    else:
+        for number, step in enumerate(episode.steps, 1):
+            lines += [f"{number}. {step.agent} (cost {step.cost:.3g})", textwrap.indent(step.text.strip(), "   ")]
+        lines.append("")
+    paid = "in a simulation, with no language model" if simulated else f"of which {spent:.3g} was paid now"
+    lines.append(f"The calls cost {episode.cost:.3g}, {paid}.")
+    if chosen and isinstance(episode, PipelineEpisode):
+        lines += ["", chosen.text]
+    elif chosen:
         lines.append(f"Answer, from {chosen.agent}: {chosen.answer}")
     elif episode.steps:
         lines.append("No answer: no reply held one that the router would return.")

@@ -28,10 +28,12 @@ def run(settings: Settings) -> None:
     from puppeteer.recording.replay import read_recorded
 
     env = checked_environment(settings.env)
-    headroom = measure_headroom(read_recorded(env)) if env.spec.outcomes or env.recording_path.exists() else None
-    estimate = estimate_recording(env) if env.spec.tasks else None
+    recorded = (env.spec.outcomes or env.recording_path.exists()) and not env.spec.pipeline
+    headroom = measure_headroom(read_recorded(env)) if recorded else None
+    estimate = estimate_recording(env) if env.spec.tasks and not env.simulated else None
     paragraphs = [
         [f"{env.folder / 'env.yaml'} is valid.", *(f"Note: {caution}." for caution in cautions(env))],
+        list(_roles(env, settings.env)),
         list(_agents(env, headroom)) if headroom else [],
         list(_verdict(env, headroom)) if headroom else [],
         list(_outlook(estimate, settings.env)) if estimate else [],
@@ -39,6 +41,16 @@ def run(settings: Settings) -> None:
     print("\n\n".join("\n".join(lines) for lines in paragraphs if lines))
     if estimate and estimate.covered < estimate.tasks and (keys := missing_keys(dict(env.spec))):
         raise PuppeteerError("\n  ".join(keys))
+
+
+def _roles(env: "Environment", name: str) -> Iterator[str]:
+    from puppeteer.pool.pipeline_spec import casting
+
+    if pipeline := env.spec.pipeline:
+        yield f"The roles of {pipeline.kind}, each from its weakest agent to its strongest:"
+        yield from (f"  {role:<12} {', '.join(names)}" for role, names in casting(pipeline, env.spec.agents).items())
+    if env.simulated:
+        yield f"It is a simulation, and needs no recording. Next: puppeteer train {shlex.quote(f'env={name}')}"
 
 
 def _agents(env: "Environment", headroom: "Headroom") -> Iterator[str]:

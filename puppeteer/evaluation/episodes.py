@@ -6,13 +6,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from puppeteer.evaluation.trial import Trial
+from puppeteer.evaluation.trial import Source, Trial
 from puppeteer.rollout.play import Outcomes
-from puppeteer.rollout.replay import Replay
 from puppeteer.router.files import replacing
 
 
-def write_episodes(path: Path, trial: Trial, replay: Replay, cost_weights: Sequence[float]) -> None:
+def write_episodes(path: Path, trial: Trial, replay: Source, cost_weights: Sequence[float]) -> None:
     # With a null at the end, which row -1 picks.
     steps = replay.recorded.steps
     agents = pl.Series(replay.pool.agents).gather(steps["agent"]).extend_constant(None, 1)

@@ -1,5 +1,6 @@
 """Evaluating a frozen router, and writing eval.json, episodes.jsonl and report.html."""
 
+import asyncio
 import json
 import logging
 from dataclasses import replace
@@ -9,31 +10,56 @@ from typing import Any
 import numpy as np
 
 from puppeteer.evaluation.episodes import write_episodes
+from puppeteer.evaluation.pipeline import Result, Splits, episodes_in_trial, pipeline_trial
 from puppeteer.evaluation.report import report
 from puppeteer.evaluation.results import results_of
-from puppeteer.evaluation.settings import EvalSettings
-from puppeteer.evaluation.trial import Trial, run_trial
+from puppeteer.evaluation.settings import CURVE_WEIGHTS, EvalSettings
+from puppeteer.evaluation.trial import Source, Trial, run_trial
 from puppeteer.pool.environment import Environment
+from puppeteer.recording.estimate import episode_cost
 from puppeteer.recording.replay import read_recorded
+from puppeteer.recording.spending import agreed_limit
+from puppeteer.recording.stage import measured_rules, open_stage
 from puppeteer.rollout.prepare import replay_for
 from puppeteer.rollout.replay import Replay
-from puppeteer.router import Router
+from puppeteer.router import BaseRouter, Router
 from puppeteer.router.files import write_text
+from puppeteer.router.pipelines.router import PipelineRouter
 
 log = logging.getLogger(__name__)
 
 _SAME_PRICE = 1.25  # cost estimates that are off by less than this factor are left as they are
 
 
-def evaluate(router: Router, env: Environment, out: Path, settings: EvalSettings) -> dict[str, Any]:
+def evaluate(router: BaseRouter, env: Environment, out: Path, settings: EvalSettings, **calling: Any) -> dict[str, Any]:
+    """A pipeline's evaluation makes the calls that its recording lacks; `calling` has the options of `open_caller`."""
+    if isinstance(router, PipelineRouter):
+        result = asyncio.run(_pipeline_trial(router, env, settings, **calling))
+        return write_results(result.trial, result, env.name, out, settings, **result.facts)
+    assert isinstance(router, Router)
     weights = settings.all_weights(router.weight_range)
     replay = replay_for(router, env, read_recorded(env))
     _follow_prices(replay)
     return write_results(run_trial(router, replay, weights), replay, env.name, out, settings)
 
 
+async def _pipeline_trial(
+    router: PipelineRouter, env: Environment, settings: EvalSettings, max_spend: float | None = None, **calling: Any
+) -> Result:
+    if not router.network:  # a fixed policy serves any weight, and would be charted over all of them
+        router = router.changed(weight_range=(CURVE_WEIGHTS[0], max(CURVE_WEIGHTS[-1], *settings.cost_weights)))
+    settings.all_weights(router.weight_range)  # refused before anything is paid for
+    splits = Splits.of(env, settings).without(router.trained_on)
+    limit = agreed_limit(env, max_spend, lambda: episodes_in_trial(splits) * episode_cost(env))
+    async with open_stage(env, router, max_spend=limit, **calling) as stage:
+        if not router.pipeline.usual:
+            measured = await measured_rules(stage, router.fixed(), splits.tuning or splits.test)
+            router = router.changed(pipeline=replace(measured.pipeline, style=router.pipeline.style))
+        return await pipeline_trial(stage, router, splits, settings)
+
+
 def write_results(
-    trial: Trial, replay: Replay, name: str, out: Path, settings: EvalSettings, **facts: Any
+    trial: Trial, replay: Source, name: str, out: Path, settings: EvalSettings, **facts: Any
 ) -> dict[str, Any]:
     results = results_of(trial, replay, name, settings.cost_weights) | facts
     write_episodes(out / "episodes.jsonl", trial, replay, settings.cost_weights)

@@ -9,11 +9,12 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from puppeteer.evaluation import summary
-from puppeteer.evaluation.trial import CASCADE, LEARNED
+from puppeteer.evaluation.trial import CASCADE, LEARNED, RULES, TUNED_RULES
 
 
 def report(results: dict[str, Any]) -> str:
     templates = Environment(loader=PackageLoader("puppeteer.evaluation", "."), autoescape=True)
+    rival = next(name for name in (CASCADE, TUNED_RULES, RULES) if name in results["policies"])
     return templates.get_template("report.html").render(
         results=results,
         scope=summary.scope(results),
@@ -21,7 +22,9 @@ def report(results: dict[str, Any]) -> str:
         header=summary.HEADER,
         rows=summary.table(results),
         curve=_embedded(cost_quality_chart(results)),
-        by_weight=zip(results["policies"][LEARNED]["curve"], results["policies"][CASCADE]["curve"], strict=True),
+        rival=rival,
+        by_weight=zip(results["policies"][LEARNED]["curve"], results["policies"][rival]["curve"], strict=True),
+        usage=summary.usage(results),
     )
 
 

@@ -7,15 +7,14 @@ import numpy as np
 
 from puppeteer.evaluation.graph import agent_graph
 from puppeteer.evaluation.measures import resampled_means, saving, with_interval
-from puppeteer.evaluation.trial import LEARNED, ORACLE, Trial
+from puppeteer.evaluation.trial import LEARNED, ORACLE, Source, Trial
 from puppeteer.rollout.play import Outcomes
-from puppeteer.rollout.replay import Replay
 
 FORMAT_VERSION = 1
 FEW_TASKS = 30  # below this, bootstrap intervals are too narrow to rest a verdict on
 
 
-def results_of(trial: Trial, replay: Replay, name: str, cost_weights: Sequence[float]) -> dict[str, Any]:
+def results_of(trial: Trial, replay: Source, name: str, cost_weights: Sequence[float]) -> dict[str, Any]:
     """Utility is the mean over `cost_weights`; saving is read from the curve over all of the trial's weights."""
     pool, chosen = replay.pool, [trial.weights.index(weight) for weight in cost_weights]
     # A fixed policy has one outcome for many weights, and is resampled once.

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, NonNegativeFloat
+from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt
 
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.schema import Section
@@ -21,6 +21,8 @@ class EvalSettings(Section):
         AfterValidator(lambda weights: tuple(dict.fromkeys(weights))),
     ] = (0.01, 0.03, 0.1, 0.3)
     """Utility is the mean over these, and episodes.jsonl holds the episodes at each."""
+    tuning_tasks: NonNegativeInt | None = None
+    """For a pipeline: the validation tasks that its fixed policies are tuned on; 50, or 300 in a simulation."""
 
     def all_weights(self, trained: tuple[float, float]) -> list[float]:
         """With those of the cost-quality curve."""

@@ -36,7 +36,8 @@ def scope(results: dict[str, Any]) -> str:
     left_out = "".join(f", leaving out {count:,} {reason}" for reason, count in tasks["left_out"].items() if count)
     kind = f"tasks, in {results['folds']}-fold cross-validation" if results.get("folds") else "test tasks"
     weights = ", ".join(f"{weight:g}" for weight in results["cost_weights"])
-    return f"{results['env']}: {tasks['compared']:,} {kind}{left_out}; means over the cost weights {weights}."
+    label = " (a simulation, with no language model)" if results.get("simulation") else ""
+    return f"{results['env']}{label}: {tasks['compared']:,} {kind}{left_out}; means over the cost weights {weights}."
 
 
 def legend(results: dict[str, Any]) -> list[str]:
@@ -45,11 +46,41 @@ def legend(results: dict[str, Any]) -> list[str]:
         f"Cost 1 is {results['cost_unit']:.3g} in the prices' unit. Utility is quality − 100 × weight × cost.",
         f"Saving is against {reference['agent']} at its own quality, {100 * reference['quality']:.1f}; "
         '"-" never reaches that.',
+        *([_against_rules(results["against_rules"])] if "against_rules" in results else []),
     ]
 
 
-def summary(results: dict[str, Any]) -> str:
-    rows = [HEADER, *table(results)]
+def _against_rules(figures: dict[str, Any]) -> str:
+    lead, share = figures["quality_lead"], figures["cost_share"]
+    return (
+        f"At the cost weight {figures['cost_weight']:g}, chosen on validation to match the rules, the router's quality "
+        f"is {lead['value']:+.1f} points from theirs ({lead['low']:+.1f}, {lead['high']:+.1f}), "
+        f"at {share['value']:.0%} of their cost ({share['low']:.0%}, {share['high']:.0%})."
+    )
+
+
+def usage(results: dict[str, Any]) -> list[tuple[str, ...]]:
+    """A pipeline's means per episode, under their header; nothing for a pool."""
+    rows = [
+        (
+            name,
+            f"{own['calls']:.1f}",
+            f"{own['tokens']:,.0f}",
+            f"{own['gate_failures']:.2f}",
+            f"{own['dropped_messages']:.2f}",
+        )
+        for name, own in results.get("usage", {}).items()
+    ]
+    return [("policy", "calls", "tokens", "gate failures", "dropped messages"), *rows] if rows else []
+
+
+def _aligned(rows: list[tuple[str, ...]]) -> list[str]:
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
+    return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
+
+
+def summary(results: dict[str, Any]) -> str:
+    lines = _aligned([HEADER, *table(results)])
+    if per_episode := usage(results):
+        lines += ["", *_aligned(per_episode)]
     return "\n".join([scope(results), "", *lines, "", *legend(results), "", results["verdict"]["text"]])

@@ -3,19 +3,32 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 
 from puppeteer.baselines.fixed import Cascade, Oracle, one_shot, random_policy, untrained_policy
 from puppeteer.baselines.tuning import Tuner
+from puppeteer.recording.replay import Recorded
 from puppeteer.rollout.play import Outcomes, Policy, play
 from puppeteer.rollout.prepare import agent_means, question_hashes
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Router
 from puppeteer.router.errors import PuppeteerError
+from puppeteer.router.pool import Pool
 
 LEARNED, CASCADE, ORACLE = "learned", "cascade", "oracle"
+RULES, TUNED_RULES = "rules", "tuned rules"
+
+
+class Source(Protocol):
+    """What the rows of outcomes point into: a replay, or the tables made of a pipeline's episodes."""
+
+    @property
+    def pool(self) -> Pool: ...
+
+    @property
+    def recorded(self) -> Recorded: ...
 
 
 @dataclass(frozen=True)

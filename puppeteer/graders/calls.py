@@ -66,7 +66,10 @@ def ask_judge(spec: JudgeSpec, model_name: str, task: Task, answer: str) -> Scor
     # An answer must not be able to close its tag and speak as we do.
     values = {"question": task.question, "answer": answer, "gold": task.gold}
     values = {name: _TAG.sub(r"[\1]", text) for name, text in values.items()}
-    values |= {"rubric": spec.rubric, "reference": prompts["reference"].substitute(values) if task.gold else ""}
+    values |= {
+        "rubric": rubric_text(spec.rubric),
+        "reference": prompts["reference"].substitute(values) if task.gold else "",
+    }
     messages: tuple[Message, ...] = tuple(
         {"role": role, "content": prompts[role].substitute(values)} for role in ("system", "user")
     )
@@ -89,6 +92,16 @@ def verdict(reply: str) -> float | None:
     if not scores or float(scores[-1][0]) > 10 or scores[-1][1] not in ("", "10"):
         return None
     return float(scores[-1][0]) / 10
+
+
+@cache
+def rubric_text(rubric: str) -> str:
+    """The shipped rubric of this name, or else the words themselves."""
+    named = yaml.safe_load(files(__package__).joinpath("rubrics.yaml").read_bytes())
+    found = named.get(rubric.strip().lower(), rubric)
+    if isinstance(found, list):
+        return "\n".join(["Give the mean of these, which count equally.", *(named[part] for part in found)])
+    return found
 
 
 @cache

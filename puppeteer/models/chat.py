@@ -19,6 +19,7 @@ _UNKNOWN_MODEL = re.compile(
     r"model_not_found|(invalid|unknown|not a valid) model|model.{0,200}(not found|not exist)|pinned to", re.I
 )
 _BAD_SETTING = re.compile(r"unsupported|not supported|unrecognized|unknown (field|param|name)", re.I)
+_NO_SCHEMAS = re.compile(r"response_format|json_schema", re.I)
 _BAD_KEY = re.compile(r"api[ _]key", re.I)
 
 
@@ -60,6 +61,8 @@ def _failure(status: int, said: str, signs: str, headers: Mapping[str, str], pla
         return PuppeteerError(f"{place} gave {said}. Redirects are not followed; put the final address in base_url")
     if "max_completion_tokens" in said and _BAD_SETTING.search(signs):
         return PuppeteerError(f"{place} refused max_tokens ({said}); set `max_tokens_as: max_completion_tokens`")
+    if _NO_SCHEMAS.search(said):
+        return PuppeteerError(f"{place} refused a schema ({said}); set `constrained: false`, and replies are repaired")
     if status == 422 or _BAD_SETTING.search(signs):
         return PuppeteerError(f"{place} refused a setting ({said}); change it where the agent is defined")
     return Rejected(f"{place} refused a prompt ({said})")

@@ -69,6 +69,11 @@ class LiveModel(Limits):
         """Whether calling it may run up a bill."""
         return False
 
+    @property
+    def takes_schemas(self) -> bool:
+        """Whether a pipeline has it decode to a message's schema."""
+        return False
+
 
 class TransformersModel(LiveModel):
     kind: Literal["transformers"]  # `name` is a Hugging Face name or a folder
@@ -80,7 +85,15 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-class OpenAIModel(LiveModel):
+class _Served(LiveModel):
+    constrained: bool = True  # whether the server takes a JSON Schema in `response_format`
+
+    @property
+    def takes_schemas(self) -> bool:
+        return self.constrained
+
+
+class OpenAIModel(_Served):
     kind: Literal["openai"]
     base_url: Annotated[list[Address], BeforeValidator(_listed), Field(min_length=1)]  # one, or a list of replicas
     api_key_env: Variable | None = None
@@ -99,7 +112,7 @@ VLLM_COMMAND = (
 )
 
 
-class VllmModel(LiveModel):
+class VllmModel(_Served):
     kind: Literal["vllm"]
     command: Annotated[tuple[str, ...], Field(min_length=1)] = VLLM_COMMAND  # {name} and {port} are filled in
     args: tuple[str, ...] = ()  # added to the command
@@ -120,6 +133,19 @@ class CallableModel(LiveModel):
         return self.price.is_money
 
 
+class SimulatedModel(LiveModel):
+    """A seeded stand-in for a model, in one of the shipped simulations. Its price is never paid."""
+
+    kind: Literal["simulation"]
+    world: Literal["vmao", "maven"]
+    skill: Annotated[float, Field(ge=-4, le=4)]  # on the scale of the tasks' difficulty, which is standard normal
+    seed: int = 0  # of the world; the tasks' gold answers depend on it
+
+    @property
+    def recorded_as(self) -> str:
+        return f"{super().recorded_as} ({self.world} simulation {self.seed}, skill {self.skill:g})"
+
+
 ModelSpec = Annotated[
-    LogModel | TransformersModel | OpenAIModel | VllmModel | CallableModel, Field(discriminator="kind")
+    LogModel | TransformersModel | OpenAIModel | VllmModel | CallableModel | SimulatedModel, Field(discriminator="kind")
 ]

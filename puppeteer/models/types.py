@@ -37,6 +37,10 @@ class Reply:
     finish: Literal["stop", "length", "error"] = "stop"  # error: a tool ran and failed, which is a result too
     estimated: bool = False  # the server gave no token counts
 
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
 
 class Model(Protocol):
     """A back end. Many calls may be awaited at once."""

@@ -5,15 +5,18 @@
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from puppeteer.models.spec import LiveModel, Price
 from puppeteer.models.types import Reply, Request
 from puppeteer.pool.environment import Environment
 from puppeteer.pool.prompts import Role, load_role
 from puppeteer.pool.spec import AgentSpec
-from puppeteer.router import Step
+from puppeteer.router import Call, Step
 from puppeteer.router.answers import extract
 from puppeteer.router.passages import visible, without_thoughts
+from puppeteer.router.pipelines.gate import for_decoding
 from puppeteer.tools.tool import Tool, load_tool
 
 # A request goes out with who answers it: a key of `models` in env.yaml, or `tool:<name>`.
@@ -30,6 +33,7 @@ class Agent:
     extractor: str
     tool: Tool | None = None
     then: Role | None = None
+    constrained: bool = False  # whether its server decodes to a schema
 
     @property
     def answers(self) -> bool:
@@ -41,17 +45,35 @@ class Agent:
         """Whether a router must be given a step's answer, as reading the step's text would find another."""
         return self.tool is not None or not self.answers
 
+    @cached_property
+    def sampling(self) -> dict[str, Any]:
+        return self.spec.sampling() | self.spec.extra
+
+    def reply_to(self, call: Call) -> Performance:
+        """A pipeline's call brings its own prompt, and is one request: to the model, or else to the tool."""
+        if not call.prompt:
+            return (yield from self.perform(call.question, call.read, call.sample))
+        if not self.spec.model:
+            assert self.tool
+            found = yield self.tool.backend, self.tool.request(call.prompt[-1][1])
+            return Step(self.name, found.text if found.finish == "stop" else "", None, self.tool.price.of(found))
+        sampling = self.sampling
+        if self.constrained and call.schema:
+            wanted = {"name": call.role, "strict": True, "schema": for_decoding(call.schema)}
+            sampling = sampling | {"response_format": {"type": "json_schema", "json_schema": wanted}}
+        reply = yield self.spec.model, Request(self.model_name, tuple(call.messages), sampling, call.sample)
+        return Step(self.name, reply.text, None, self.price.of(reply), reply.tokens)
+
     def perform(self, question: str, read: Sequence[Step] = (), sample: int = 0) -> Performance:
         shown = [(step.agent, without_thoughts(step.text)) for step in read]  # a reader would pay for the thoughts
         values = {"question": question, "steps": "\n\n".join(f"[{agent}]\n{text}" for agent, text in shown)}
         if read:
             values |= {"answer": read[-1].answer or "", "draft": shown[-1][1]}
         messages = self.role.render(values)
-        parts, cost = [], 0.0
-        sampling = self.spec.sampling() | self.spec.extra
+        parts, cost, tokens, sampling = [], 0.0, 0, self.sampling
         if self.spec.model:
             last = yield self.spec.model, Request(self.model_name, messages, sampling, sample)
-            parts, cost = [last.text], self.price.of(last)
+            parts, cost, tokens = [last.text], self.price.of(last), last.tokens
         else:
             last = Reply(messages[-1]["content"])
         if self.tool and last.finish == "stop":
@@ -62,10 +84,10 @@ class Agent:
                 messages = self.then.render(values | {"output": last.text})
                 last = yield self.spec.model, Request(self.model_name, messages, sampling, sample)
                 parts.append(last.text)
-                cost += self.price.of(last)
+                cost, tokens = cost + self.price.of(last), tokens + last.tokens
         # The last number of a cut-off reply or of a traceback is not an answer.
         answer = extract(self.extractor, last.text) if self.answers and last.finish == "stop" else None
-        return Step(self.name, "\n".join(parts), answer, cost)
+        return Step(self.name, "\n".join(parts), answer, cost, tokens)
 
 
 def load_agents(env: Environment) -> list[Agent]:
@@ -78,5 +100,6 @@ def load_agents(env: Environment) -> list[Agent]:
         model_name, price = (model.recorded_as, model.price) if isinstance(model, LiveModel) else ("", Price())
         role = load_role(env.folder, spec.role, spec.reads)
         then = load_role(env.folder, spec.then, spec.reads, after_tool=True) if spec.then else None
-        agents.append(Agent(name, spec, model_name, price, role, extractor, tools.get(spec.tool or ""), then))
+        tool, constrained = tools.get(spec.tool or ""), isinstance(model, LiveModel) and model.takes_schemas
+        agents.append(Agent(name, spec, model_name, price, role, extractor, tool, then, constrained))
     return agents

@@ -8,7 +8,17 @@ from dataclasses import dataclass, field
 from puppeteer.models.function import Function, FunctionModel
 from puppeteer.models.keys import read_key
 from puppeteer.models.local import LocalModel
-from puppeteer.models.spec import CallableModel, Limits, LiveModel, OpenAIModel, Price, TransformersModel, VllmModel
+from puppeteer.models.simulation import Simulation
+from puppeteer.models.spec import (
+    CallableModel,
+    Limits,
+    LiveModel,
+    OpenAIModel,
+    Price,
+    SimulatedModel,
+    TransformersModel,
+    VllmModel,
+)
 from puppeteer.models.types import Model
 from puppeteer.pool.environment import Environment
 from puppeteer.router.errors import PuppeteerError
@@ -77,6 +87,8 @@ def _model(env: Environment, name: str, label: str, callables: Mapping[str, Func
     if isinstance(spec, TransformersModel):
         beside = env.folder / spec.name
         return LocalModel(str(beside) if beside.is_dir() else spec.name, spec.device, spec.batch_size)
+    if isinstance(spec, SimulatedModel):
+        return Simulation(spec)
     assert isinstance(spec, CallableModel)
     if name not in callables:
         raise PuppeteerError(

@@ -10,6 +10,7 @@ from puppeteer.models.keys import read_key
 from puppeteer.models.spec import LiveModel, Price
 from puppeteer.pool.environment import Environment, find_environment, load_environment
 from puppeteer.pool.mistakes import listing, read_sections
+from puppeteer.pool.pipelines import pipeline_agents, rules_router
 from puppeteer.pool.prompts import load_role
 from puppeteer.pool.yaml_files import read_yaml
 from puppeteer.router.errors import PuppeteerError
@@ -25,7 +26,10 @@ def checked_environment(env: str | Path) -> Environment:
     sections, mistakes = read_sections(read_yaml(file))
     if mistakes := [*mistakes, *_failures(_files(sections, file.parent))]:
         raise PuppeteerError(listing(file, [*mistakes, *missing_keys(sections)]))
-    return load_environment(file)
+    loaded = load_environment(file)
+    if loaded.spec.pipeline:
+        pipeline_agents(rules_router(loaded), loaded)
+    return loaded
 
 
 def missing_keys(sections: Mapping[str, Any]) -> list[str]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from puppeteer.graders import Grader, load_grader
-from puppeteer.models.spec import LiveModel
+from puppeteer.models.spec import LiveModel, SimulatedModel
 from puppeteer.pool.mistakes import listing, read_sections
 from puppeteer.pool.spec import EnvSpec
 from puppeteer.pool.yaml_files import read_yaml
@@ -27,6 +27,14 @@ class Environment:
     @property
     def recording_path(self) -> Path:
         return self.folder / "recording.sqlite"
+
+    @property
+    def simulated(self) -> bool:
+        """Whether all its calls are answered by simulations, at once and at no cost."""
+        models = self.spec.models.values()
+        plain = not self.spec.tools and self.spec.tasks is not None and self.spec.tasks.grader != "code"
+        plain = plain and not any(agent.tool for agent in self.spec.agents.values())
+        return plain and all(isinstance(model, SimulatedModel) for model in models)
 
     def tasks(self) -> list[Task]:
         return load_tasks(self.tasks_spec, self.folder)

@@ -5,6 +5,7 @@ from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from puppeteer.pool.pipeline_spec import PipelineSpec
 from puppeteer.pool.spec import EnvSpec, conflicts, suggestion
 
 _Place = tuple[str | int, ...]
@@ -19,7 +20,7 @@ def read_sections(written: Any) -> tuple[dict[str, Any], list[str]]:
     """The sections of an env.yaml, and its mistakes. A section or entry with a mistake is None; the others are kept."""
     if not isinstance(written, dict):
         return {}, ["it must have the sections tasks, models and agents; `puppeteer init` writes an example"]
-    fields = EnvSpec.model_fields
+    fields = {name: field for name, field in EnvSpec.model_fields.items() if name != "pipeline"}
     mistakes = [f"{name}: unknown section; {suggestion(name, fields)}" for name in written if name not in fields]
     mistakes += [
         f"{name}: give at least one" for name in fields if fields[name].is_required() and not written.get(name)
@@ -37,7 +38,9 @@ def read_sections(written: Any) -> tuple[dict[str, Any], list[str]]:
         if name not in fields or value is None:  # a section whose lines are all commented out is None
             continue
         annotation = fields[name].annotation
-        if get_origin(annotation) is dict:
+        if name == "workflow" and isinstance(value, dict) and value.get("kind", "pool") != "pool":
+            sections["pipeline"] = parsed(PipelineSpec, value, name)
+        elif get_origin(annotation) is dict:
             entries = parsed(dict[Any, Any], value, name) or {}
             sections[name] = {
                 str(key): parsed(get_args(annotation)[1], entry, f"{name}.{key}") for key, entry in entries.items()

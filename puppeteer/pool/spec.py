@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, JsonValue, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
 from puppeteer.models.spec import LiveModel, LogModel, ModelSpec, Price
+from puppeteer.pool.pipeline_spec import EXECUTORS, MavenSpec, PipelineSpec, VmaoSpec, casting
 from puppeteer.schema import Section
 from puppeteer.tasks.spec import TasksSpec
 from puppeteer.tools.spec import PythonSpec, ToolSpec
@@ -74,6 +75,7 @@ class EnvSpec(Section):
     tools: dict[str, ToolSpec] = Field(default_factory=dict)
     agents: Annotated[dict[str, AgentSpec], Field(min_length=1)]
     workflow: WorkflowSpec = WorkflowSpec()
+    pipeline: PipelineSpec | None = None  # written as `workflow`, with the kind vmao or maven
 
     def tool(self, name: str) -> ToolSpec:
         return {"python": PythonSpec(), **self.tools}[name]
@@ -110,6 +112,45 @@ def conflicts(sections: Mapping[str, Any]) -> Iterator[str]:
     if tools.get("python") and tools["python"].kind != "python":
         yield "tools.python: that name belongs to the sandbox; choose another"
     yield from _model_conflicts(models)
+    if (pipeline := sections.get("pipeline")) and agents and all(agents.values()):
+        if logged:
+            yield "workflow: a pipeline writes its own prompts, so it cannot run on imported logs"
+        yield from (f"workflow.{text}" for text in _pipeline_conflicts(pipeline, agents, tools))
+
+
+def _pipeline_conflicts(
+    spec: VmaoSpec | MavenSpec, agents: Mapping[str, AgentSpec], tools: Mapping[str, Any]
+) -> Iterator[str]:
+    for name in spec.routers.keys() & {*agents, *tools}:
+        yield f"routers.{name}: an agent or a tool has that name; choose another"
+    roles, found = casting(spec, agents), {}
+    for role, names in roles.items():
+        if not names:
+            found["no agent can play it; add one with a `model` and no `role`"] = role
+        if len(set(names)) < len(names):
+            found[f"{', '.join(names)} names an agent twice"] = role
+        for name in names:
+            agent = agents.get(name)
+            if name in spec.routers:
+                if role not in EXECUTORS:
+                    found[f"{name} is a router, which serves only as {', '.join(EXECUTORS)}"] = role
+            elif agent is None:
+                found[f'there is no agent "{name}"; {suggestion(name, [*agents, *spec.routers])}'] = role
+            elif agent.model is None:
+                found[f"{name} needs a `model`"] = role
+            elif agent.tool and getattr(tools.get(agent.tool), "kind", agent.tool) in ("python", "files"):
+                found[f"a pipeline gives a tool a query, so {name} needs one of kind search or mcp"] = role
+            elif agent.tool in agents:
+                found[f"the tool {agent.tool} has the name of an agent; rename one"] = role
+    yield from (f"roles.{role}: {text}" for text, role in found.items())
+    if not found and isinstance(spec, VmaoSpec) and spec.independent:
+        verifying = {agents[name].model for name in roles["verifier"]}
+        executing = [name for role in EXECUTORS[:3] for name in roles[role] if name in agents]
+        if alone := [name for name in executing if verifying == {agents[name].model}]:
+            yield (
+                f"roles.verifier: none has another model than {alone[0]}, which would check its own work; "
+                "add a model, or set `independent: false`"
+            )
 
 
 def _agent_conflicts(

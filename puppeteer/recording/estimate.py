@@ -1,8 +1,9 @@
 """What the rest of a recording will cost, worked out without making a call."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import fmean
 
 from puppeteer.graders import Grader
@@ -11,14 +12,20 @@ from puppeteer.models.types import Reply, Request
 from puppeteer.pool.agents import Agent, load_agents
 from puppeteer.pool.backends import Terms, backend_terms
 from puppeteer.pool.environment import Environment
+from puppeteer.pool.pipelines import fixed_policies, pipeline_agents
 from puppeteer.recording.branches import Branch, walk
 from puppeteer.recording.replay import replay
+from puppeteer.recording.stage import advance_by
 from puppeteer.recording.store import Store
-from puppeteer.router import Step
+from puppeteer.router import Call, Step
+from puppeteer.router.pipelines.desk import Desk
+from puppeteer.router.pipelines.pipeline import USUAL_TOKENS
+from puppeteer.router.pipelines.router import PipelineRouter
 from puppeteer.tasks.task import Task
 
 SMALLEST_PILOT = 10  # fully recorded tasks
 SAMPLE = 50  # tasks whose calls are imagined, where there is no pilot
+_PILOT_LOOKED_FOR = 200  # among so many tasks
 _TOOL_TOKENS = 1000  # an imagined tool's output
 
 
@@ -29,6 +36,7 @@ class Estimate:
     from_pilot: bool  # if not, every reply is taken to fill its max_tokens and to differ from all others
     calls: dict[str, float]  # still to make, by back end
     costs: dict[str, float]
+    per_task: float = 0.0  # the cost of all the calls of a typical task
 
     @property
     def cost(self) -> float:
@@ -64,8 +72,12 @@ class _Bill:
 def estimate_recording(env: Environment, limit: int | None = None) -> Estimate:
     """For the first `limit` tasks, or for all."""
     agents, grader, tasks, terms = load_agents(env), env.grader(), env.tasks()[:limit], backend_terms(env)
+    fill: Callable[[_Bill, Task], _Bill] = partial(_fill, env, agents, grader)
+    if env.spec.pipeline:
+        policies = fixed_policies(env)
+        fill = partial(_fill_pipeline, policies, pipeline_agents(policies[0], env), grader)
     with Store(env.recording_path if env.recording_path.exists() else None) as store:
-        bills = [_fill(_Bill(store, terms, imagine=False), env, agents, grader, task) for task in tasks]
+        bills = [fill(_Bill(store, terms, imagine=False), task) for task in tasks]
         pilot = [bill for bill in bills if not bill.misses]
         rest = [task for task, bill in zip(tasks, bills, strict=True) if bill.misses]
         from_pilot = len(pilot) >= SMALLEST_PILOT or not rest
@@ -73,7 +85,7 @@ def estimate_recording(env: Environment, limit: int | None = None) -> Estimate:
             typical = [bill.stored for bill in pilot]
         else:
             sample = rest[:: -(-len(rest) // SAMPLE)]
-            typical = [_fill(_Bill(store, terms, imagine=True), env, agents, grader, task).imagined for task in sample]
+            typical = [fill(_Bill(store, terms, imagine=True), task).imagined for task in sample]
     calls, costs = {}, {}
     for backend in terms if rest else ():
         if mean_calls := fmean(len(task[backend]) for task in typical):
@@ -81,10 +93,33 @@ def estimate_recording(env: Environment, limit: int | None = None) -> Estimate:
             certain = sum(len(bill.lacking[backend]) for bill in bills)
             calls[backend] = max(certain, mean_calls * len(rest) - begun)
             costs[backend] = fmean(sum(task[backend].values()) for task in typical) / mean_calls * calls[backend]
-    return Estimate(len(tasks), len(pilot), from_pilot, calls, costs)
+    per_task = fmean(sum(sum(paid.values()) for paid in task.values()) for task in typical) if typical else 0.0
+    return Estimate(len(tasks), len(pilot), from_pilot, calls, costs, per_task)
 
 
-def _fill(bill: _Bill, env: Environment, agents: Sequence[Agent], grader: Grader, task: Task) -> _Bill:
+def episode_cost(env: Environment) -> float:
+    """About what an episode of a pipeline's rules costs: a little less than all that `record` pays for a task."""
+    return estimate_recording(env, _PILOT_LOOKED_FOR).per_task
+
+
+def _fill_pipeline(
+    policies: Sequence[PipelineRouter], agents: Mapping[str, Agent], grader: Grader, bill: _Bill, task: Task
+) -> _Bill:
+    if bill.imagine:  # an imagined reply would pass no gate, so each role is taken to be called twice
+        desk = Desk(policies[0].pipeline, {}, task.question)
+        for sample, role in enumerate(2 * list(desk.pipeline.cast)):
+            prompt = (("user", task.question.ljust(4 * round(USUAL_TOKENS), ".")),)
+            if agent := agents.get(desk.usual_agent(role)):
+                replay(agent.reply_to(Call(agent.name, task.question, sample=sample, prompt=prompt)), bill.reply)
+        return bill
+    for policy in policies:
+        episode = policy.start(task.question)
+        if advance_by(bill.reply, episode, agents):
+            replay(grader.scoring(task, episode.answer), bill.reply)
+    return bill
+
+
+def _fill(env: Environment, agents: Sequence[Agent], grader: Grader, bill: _Bill, task: Task) -> _Bill:
     def take(branch: Branch, read: Sequence[Step]) -> Step | None:
         agent, misses = agents[branch.agent], bill.misses
         step = replay(agent.perform(task.question, read, branch.sample), bill.reply)

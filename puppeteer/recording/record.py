@@ -1,4 +1,7 @@
-"""Filling a recording: every step of every task, to the workflow's depth, with the calls that score it."""
+"""Filling a recording: every step of every task, to the workflow's depth, with the calls that score it.
+
+A pipeline branches too widely for that, so its recording starts with the episodes of its fixed policies.
+"""
 
 import asyncio
 import logging
@@ -13,10 +16,13 @@ from puppeteer.graders import Grader
 from puppeteer.models.function import Function
 from puppeteer.pool.agents import Agent, load_agents
 from puppeteer.pool.environment import Environment
+from puppeteer.pool.pipelines import fixed_policies
 from puppeteer.pool.spec import WorkflowSpec
 from puppeteer.recording.branches import Branch, open_branches
 from puppeteer.recording.caller import DEFAULT_CONCURRENCY, Caller, Down, Outage, SpendLimit, open_caller
+from puppeteer.recording.stage import NO_SCORE, Stage, Start
 from puppeteer.router import Step
+from puppeteer.router.pipelines.router import PipelineRouter
 from puppeteer.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -41,20 +47,37 @@ class _Recorder:
     grader: Grader
     workflow: WorkflowSpec
     caller: Caller
+    policies: Sequence[PipelineRouter] = ()
+    stage: Stage | None = None
     covered: int = 0
     unscored: int = 0
     missing: dict[str, str] = field(default_factory=dict)
 
     async def work(self, queue: Iterator[Task], progress: tqdm) -> None:
         for task in queue:
-            known: dict[Branch, Step | None] = {}
-            while branches := open_branches([agent.spec for agent in self.agents], self.workflow, known):
-                async with asyncio.TaskGroup() as group:
-                    steps = [group.create_task(self._step(task, branch, known)) for branch in branches]
-                known.update(zip(branches, (step.result() for step in steps), strict=True))
-            self.covered += all(known.values())
+            whole = await (self._episodes(self.stage, task) if self.stage else self._branches(task))
+            self.covered += whole
             progress.set_postfix_str(f"spent {self.caller.spent:.3g}", refresh=False)
             progress.update()
+
+    async def _branches(self, task: Task) -> bool:
+        known: dict[Branch, Step | None] = {}
+        while branches := open_branches([agent.spec for agent in self.agents], self.workflow, known):
+            async with asyncio.TaskGroup() as group:
+                steps = [group.create_task(self._step(task, branch, known)) for branch in branches]
+            known.update(zip(branches, (step.result() for step in steps), strict=True))
+        return all(known.values())
+
+    async def _episodes(self, stage: Stage, task: Task) -> bool:
+        whole = True
+        for policy in self.policies:
+            if await stage.play(policy, [Start(task)]) == [None]:
+                whole = False
+                if stage.failure == NO_SCORE:
+                    self.unscored += 1
+                else:
+                    self.missing[task.task_id] = stage.failure
+        return whole
 
     async def _step(self, task: Task, branch: Branch, known: Mapping[Branch, Step | None]) -> Step | None:
         read = branch.steps_read(known)
@@ -80,12 +103,16 @@ async def record(
 ) -> Summary:
     """Make the calls that the recording lacks, for the first `limit` tasks or for all."""
     agents, grader, tasks = load_agents(env), env.grader(), env.tasks()[:limit]
-    stopped = None
+    if env.simulated:
+        log.info("%s is a simulation: its replies are free and always the same, so it needs no recording", env.name)
+        return Summary(len(tasks), len(tasks), 0, 0, 0, 0.0, 0.0, {}, None)
+    stopped, policies = None, fixed_policies(env) if env.spec.pipeline else []
     async with (
         _alone(env),
         open_caller(env, concurrency=concurrency, max_spend=max_spend, callables=callables) as caller,
     ):
-        recorder = _Recorder(agents, grader, env.spec.workflow, caller)
+        stage = Stage(env, policies[0], caller, 2 * concurrency) if policies else None
+        recorder = _Recorder(agents, grader, env.spec.workflow, caller, policies, stage)
         queue = iter(tasks)
         try:
             with tqdm(total=len(tasks), unit="task", disable=None) as progress:

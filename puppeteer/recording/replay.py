@@ -43,6 +43,8 @@ class Recorded:
 
 
 def read_recorded(env: Environment) -> Recorded:
+    if env.spec.pipeline:
+        raise PuppeteerError(f"{env.name} is a {env.spec.pipeline.kind} pipeline, and this needs a pool")
     return _from_logs(env) if env.spec.outcomes else _from_store(env)
 
 

@@ -1,36 +1,38 @@
 """Live episodes: a router's calls, made through the recording. Each path goes at its own pace."""
 
-import asyncio
 import logging
-from collections.abc import Awaitable, Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 from puppeteer.pool.agents import Agent, load_agents
 from puppeteer.pool.environment import Environment
+from puppeteer.pool.pipelines import pipeline_agents, rules_router
 from puppeteer.recording.caller import Budget, Caller, Outage, OverBudget
-from puppeteer.router import Call, Episode, Router, Step
+from puppeteer.recording.stage import together
+from puppeteer.router import BaseEpisode, BaseRouter, Call, Router, Step
 from puppeteer.router.errors import PuppeteerError
+from puppeteer.router.pipelines.pipeline import STYLES
+from puppeteer.router.pipelines.router import PipelineRouter
 from puppeteer.router.running import run_episode
 
-__all__ = ["agents_for", "answer", "run_episode", "together"]
+__all__ = ["agents_for", "answer", "router_for", "run_episode", "together"]
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 
-async def together(jobs: Iterable[Awaitable[T]]) -> list[T]:
-    """Await all. The first failure cancels the rest, and is raised as it is."""
-    tasks = [asyncio.ensure_future(job) for job in jobs]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+def router_for(given: Path, env: Environment) -> BaseRouter:
+    """The router in a folder; or, by its name, a fixed policy of the environment's pipeline."""
+    if str(given) in STYLES and not given.exists():
+        return rules_router(env).fixed(str(given))
+    return Router.load(given)
 
 
-def agents_for(router: Router, env: Environment) -> dict[str, Agent]:
+def agents_for(router: BaseRouter, env: Environment) -> dict[str, Agent]:
     """The environment's agents, which must include the router's, in the same roles."""
+    if isinstance(router, PipelineRouter):
+        return pipeline_agents(router, env)
+    assert isinstance(router, Router)
     agents = {agent.name: agent for agent in load_agents(env)}
     for name, reads in zip(router.agents, router.pool.reads, strict=True):
         if name not in agents:
@@ -44,14 +46,16 @@ def agents_for(router: Router, env: Environment) -> dict[str, Agent]:
     return agents
 
 
-async def answer(episode: Episode, agents: Mapping[str, Agent], caller: Caller, budget: float | None = None) -> None:
+async def answer(
+    episode: BaseEpisode, agents: Mapping[str, Agent], caller: Caller, budget: float | None = None
+) -> None:
     """Run an episode in use. `budget` is a hard cap. An agent that fails or might pass the cap is done without."""
     cap = None if budget is None else Budget(budget)
     outages: list[Outage] = []
 
     async def perform(call: Call) -> Step | None:
         try:
-            return await caller.run(agents[call.agent].perform(call.question, call.read, call.sample), cap)
+            return await caller.run(agents[call.agent].reply_to(call), cap)
         except (Outage, OverBudget) as failure:
             log.warning("Going on without %s: %s", call.agent, failure)
             outages.extend([failure] if isinstance(failure, Outage) else [])

@@ -7,7 +7,7 @@ deterministic: the same reports in the same order lead to the same calls.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ class Step:
     text: str  # the reply, then its tool's output if there is one
     answer: str | None
     cost: float  # in the prices' unit
+    tokens: int = field(default=0, compare=False)  # of its prompts and replies; 0 if they were not counted
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,16 @@ class Call:
     question: str
     read: tuple[Step, ...] = ()  # the earlier steps that the agent is to see, oldest first
     sample: int = 0  # which of its replies to this same input is wanted
-    path: int = 0
+    path: int = 0  # in a pipeline, the call's number
+    role: str = ""  # in a pipeline: what the agent is asked to do,
+    prompt: tuple[tuple[str, str], ...] = ()  # the speaker and the text of each message,
+    schema: Mapping[str, Any] | None = field(default=None, compare=False)  # and the JSON Schema of the reply
 
     @property
     def messages(self) -> list[dict[str, str]]:
-        """The question and what the agent reads, for an agent that has no prompt of its own."""
+        """A pipeline's prompt; or else the question and what the agent reads, for one with no prompt of its own."""
+        if self.prompt:
+            return [{"role": speaker, "content": text} for speaker, text in self.prompt]
         parts = [self.question, *(f"[{step.agent}]\n{step.text}" for step in self.read)]
         return [{"role": "user", "content": "\n\n".join(parts)}]
 
@@ -174,6 +180,7 @@ class BaseEpisode(ABC):
                 )
             if step:
                 amount(f"the cost in event {number}", step.cost)
+                amount(f"the tokens in event {number}", step.tokens)
             self._report(call, step)
 
     def _note(self, seen: View, action: int, why: Callable[[int], str], path: int = 0) -> None:

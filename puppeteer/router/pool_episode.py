@@ -119,13 +119,17 @@ class Episode(BaseEpisode):
         return super()._asked(agent)
 
     def _read(self, call: Call, reply: str, answer: str | None) -> str | None:
-        if answer is not None:
-            return canonical(self.pool.extractor, str(answer))
-        if self.pool.extractor is None:
-            raise PuppeteerError('this router has no answer extractor; pass answer= to observe(), "" if there is none')
-        if call.agent in self.pool.given_by:
-            raise PuppeteerError(
-                f"the answer of {call.agent} cannot be read from its reply, as when it is a program's output; "
-                'pass answer= to observe(), "" if there is none'
-            )
-        return extract(self.pool.extractor, reply)
+        return answer_in(self.pool, call.agent, reply, answer)
+
+
+def answer_in(pool: Pool, agent: str, reply: str, answer: str | None) -> str | None:
+    if answer is not None:
+        return canonical(pool.extractor, str(answer))
+    if pool.extractor is None:
+        raise PuppeteerError('this router has no answer extractor; pass answer= to observe(), "" if there is none')
+    if agent in pool.given_by:
+        raise PuppeteerError(
+            f"the answer of {agent} cannot be read from its reply, as when it is a program's output; "
+            'pass answer= to observe(), "" if there is none'
+        )
+    return extract(pool.extractor, reply)

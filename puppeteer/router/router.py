@@ -21,9 +21,18 @@ from .storage import Groups, pack, read_router, write_router
 
 DEFAULT_WEIGHT = 0.05
 # By the `workflow` in a manifest: the module of this package, and the class in it.
-WORKFLOWS = {"pool": ("pool_router", "Router"), "cascade": ("cascade", "CascadeRouter")}
+WORKFLOWS = {
+    "pool": ("pool_router", "Router"),
+    "pipeline": ("pipelines.router", "PipelineRouter"),
+    "cascade": ("cascade", "CascadeRouter"),
+}
 
 E = TypeVar("E", bound=BaseEpisode)
+
+
+def router_class(workflow: str) -> Any:
+    module, name = WORKFLOWS[workflow]
+    return getattr(import_module(f".{module}", __package__), name)
 
 
 class BaseRouter(ABC):
@@ -172,8 +181,7 @@ class BaseRouter(ABC):
             raise PuppeteerError(
                 f'{folder} is a router for "{manifest["workflow"]}", which this release lacks; upgrade'
             )
-        module, name = WORKFLOWS[manifest["workflow"]]
-        return getattr(import_module(f".{module}", __package__), name)._restored(
+        return router_class(manifest["workflow"])._restored(
             manifest,
             groups,
             network=groups.get("network", {}),

@@ -42,7 +42,7 @@ class JudgeSpec(Section):
     model: str
     """A key of `models`."""
     rubric: Annotated[str, Field(min_length=1)]
-    """What makes an answer good, in plain words."""
+    """What makes an answer good, in plain words; or the name of a shipped rubric, such as completeness."""
     max_tokens: PositiveInt = 512
     temperature: NonNegativeFloat | None = 0
     """null leaves it to the server, as reasoning models require."""

@@ -1,6 +1,7 @@
 """A task, and the split that its question alone decides."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 SPLITS = ("train", "validation", "test")
@@ -20,6 +21,16 @@ def split_of(question: str) -> str:
     """60% train, 10% validation and 30% test. Equal questions share a split, and adding tasks moves none."""
     bucket = int(hashlib.sha256(question.strip().encode()).hexdigest(), 16) % 10
     return "train" if bucket < 6 else "validation" if bucket == 6 else "test"
+
+
+def in_hash_order(tasks: Iterable[Task]) -> list[Task]:
+    """So that the first few of a file that is sorted by topic are still a fair sample."""
+
+    def place(task: Task) -> int:
+        digest = hashlib.blake2b(task.question.strip().encode(errors="replace"), digest_size=8).digest()
+        return int.from_bytes(digest, "little")
+
+    return sorted(tasks, key=place)
 
 
 def id_of(question: str) -> str:

@@ -1,6 +1,7 @@
 """The `search` tool: BM25 over the passages of one folder's text files. The index is built at the first query."""
 
 import asyncio
+import logging
 import re
 from collections.abc import Iterator
 
@@ -11,6 +12,8 @@ from puppeteer.models.types import Reply, Request
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tools.folder import Folder
 from puppeteer.tools.spec import SearchSpec
+
+logging.getLogger("bm25s").setLevel(logging.WARNING)  # it turns on its own debugging messages
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"

@@ -35,8 +35,13 @@ def train(
     weights = settings.eval.all_weights(settings.conditions.weight_range)
     chosen_device(settings.device)
     if settings.warm_start:
-        warm_router(settings)
+        warm_router(settings, env.spec.pipeline.kind if env.spec.pipeline else "pool")
     run_folder.check_claim(out, settings.identity())
+
+    if env.spec.pipeline:
+        from puppeteer.training.pipeline import PipelineRun
+
+        return PipelineRun(env, settings, out, command).run(callables)
 
     live = None
     if settings.live:

@@ -15,7 +15,8 @@ from puppeteer.training.algorithm import Algorithm, PolicySettings
 
 class Online(Section):
     pilot: PositiveInt = 200
-    """With live=true: the training tasks that are recorded in full first, with a quarter as many for validation."""
+    """With live=true: the training tasks that are recorded in full first, with a quarter as many for validation.
+    For a pipeline: those that the rules run on first."""
     test_tasks: PositiveInt = 500
     """The test tasks that are recorded in full, to compare the router with the baselines."""
     rounds: PositiveInt = 50
@@ -26,6 +27,19 @@ class Online(Section):
     """Episodes on each. A call that they share is paid for once."""
     pace: PositiveFloat = 0.25
     """The learning rate and entropy bonus of the first live round, as a share of the algorithm's."""
+
+
+class Simulated(Online):
+    """In place of `online`, for a pipeline whose models are all simulated: their episodes are free."""
+
+    test_tasks: PositiveInt = 1000
+    """The test tasks on which the router is compared with the baselines."""
+    rounds: PositiveInt = 100
+    """Each round plays a batch of episodes, then learns from them."""
+    groups: PositiveInt = 64
+    """Tasks in a round."""
+    pace: PositiveFloat = 1.0
+    """The learning rate and entropy bonus of the first round, as a share of the algorithm's."""
 
 
 class Training(Section):
@@ -57,12 +71,13 @@ class TrainSettings(Training, _Place):
     paths: Annotated[int, Field(ge=1, le=MAX_PATHS)] = 1
     """Parallel paths in an episode. They start with different agents and vote, and all their calls count."""
     live: bool = False
-    """Call the agents while training, in place of recording every call first."""
+    """Call the agents while training, in place of recording every call first. A pipeline always does."""
     concurrency: PositiveInt = 64
-    """With live=true: calls in flight, over all models."""
+    """When live: calls in flight, over all models."""
     max_spend: NonNegativeFloat | None = None
-    """With live=true: the most that this run may spend. Without it, paid models start only if you confirm."""
+    """When live: the most that this run may spend. Without it, paid models start only if you confirm."""
     online: Online = Online()
+    simulation: Simulated = Simulated()
 
     @model_validator(mode="after")
     def _one_way_to_measure(self) -> Self:

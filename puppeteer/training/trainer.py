@@ -17,9 +17,10 @@ from puppeteer.rollout.experience import Chances, Experience, sample_groups, sam
 from puppeteer.rollout.play import Outcomes, play
 from puppeteer.rollout.prepare import question_hashes
 from puppeteer.rollout.replay import Replay
-from puppeteer.router import Router
+from puppeteer.router import BaseRouter, Router
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.features import layout
+from puppeteer.router.pipelines.router import PipelineRouter
 from puppeteer.training.imitation import imitate_cascade
 from puppeteer.training.ppo import GroupPPO
 from puppeteer.training.run_folder import Progress
@@ -62,7 +63,7 @@ class Trainer:
             imitate_cascade(self.learner, self.replay, self.settings.conditions)
         else:
             earlier = warm_router(self.settings)
-            self.learner.network.adopt(earlier.network, layout(earlier.pool))
+            self.learner.network.adopt(earlier.network, earlier.layout)
 
     def collect(self, policy: Chances, groups: int, size: int, rng: np.random.Generator) -> Experience:
         episodes = self.settings.conditions.start(self.replay, self._tasks, groups, rng)
@@ -98,8 +99,13 @@ def with_curve(router: Router, outcomes: dict[float, Outcomes]) -> Router:
     return replace(router, curve=tuple(curve))
 
 
-def warm_router(settings: Training) -> Router:
-    router = Router.load(settings.warm_start or "")
+def warm_router(settings: Training, workflow: str = "pool") -> BaseRouter:
+    router: BaseRouter = Router.load(settings.warm_start or "")
+    kind = router.pipeline.kind if isinstance(router, PipelineRouter) else router.workflow
+    if kind != workflow or not router.network:
+        raise PuppeteerError(
+            f"warm_start needs a router that was trained for a {workflow} workflow, and {settings.warm_start} is none"
+        )
     if (width := len(router.network["hidden"])) != settings.policy.width:
         raise PuppeteerError(f"the router in {settings.warm_start} has a width of {width}; add policy.width={width}")
     return router

@@ -1,0 +1,118 @@
+"""The `workflow` section of env.yaml for a pipeline: who plays which role, the hard limits, and the rules' thresholds.
+
+Each list of agents runs from the weakest to the strongest.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from puppeteer.schema import Section
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Names = Annotated[
+    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value), Field(min_length=1)
+]
+
+
+class RouterSpec(Section):
+    path: str  # a router trained on a pool, from the environment's folder; its agents must be in `agents`
+    cost_weight: NonNegativeFloat | None = None  # the router's default if not given
+
+
+class _Pipeline(Section):
+    routers: dict[str, RouterSpec] = Field(default_factory=dict)
+    max_tokens: PositiveInt = 1_000_000  # per question, over all calls
+    repairs: Annotated[int, Field(ge=0, le=5)] = 2  # further calls for a message that fails the gate
+    max_characters: Annotated[int, Field(ge=20, le=50_000)] = 8000  # of one text in a message
+    max_items: Annotated[int, Field(ge=1, le=20)] = 6  # of one list of steps, claims or gaps
+
+    def settings(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"kind", "routers", "roles"})
+
+
+class VmaoRoles(Section):
+    planner: Names | None = None
+    gathering: Names | None = None
+    analysis: Names | None = None
+    output: Names | None = None
+    verifier: Names | None = None
+    replanner: Names | None = None
+    synthesiser: Names | None = None
+
+
+class VmaoSpec(_Pipeline):
+    kind: Literal["vmao"]
+    roles: VmaoRoles = VmaoRoles()
+    max_nodes: Annotated[int, Field(ge=2, le=64)] = 16
+    max_iterations: Annotated[int, Field(ge=1, le=10)] = 3
+    parallel: Annotated[int, Field(ge=1, le=64)] = 3
+    independent: bool = True  # whether a verifier must have another model than the executor
+    hierarchy_characters: PositiveInt = 15_000
+    hierarchy_results: Annotated[int, Field(ge=2)] = 10
+    coverage: Share = 0.8
+    confidence: Share = 0.75
+    confident_coverage: Share = 0.5
+    least_gain: Share = 0.05
+    below_strongest: NonNegativeInt = 1  # the rules' agent in each list; 1 leaves a stronger one to escalate to
+    verifier_below_strongest: NonNegativeInt = 0
+
+
+class MavenRoles(Section):
+    router: Names | None = None
+    fast: Names | None = None
+    proposer: Names | None = None
+    planner: Names | None = None
+    synthesiser: Names | None = None
+    skeptic: Names | None = None
+    responder: Names | None = None
+    researcher: Names | None = None
+    judge: Names | None = None
+
+
+class MavenSpec(_Pipeline):
+    kind: Literal["maven"]
+    roles: MavenRoles = MavenRoles()
+    max_rounds: Annotated[int, Field(ge=1, le=10)] = 3
+    proposers: Annotated[int, Field(ge=1, le=5)] = 3  # fast ones: the rules' number, and the most for any policy
+    lenses: Annotated[int, Field(ge=1, le=3)] = 3  # the rules' number, of general, critical and data-centred
+    fast_complexity: Annotated[int, Field(ge=0, le=5)] = 2
+    below_strongest: NonNegativeInt = 0
+
+
+PipelineSpec = Annotated[VmaoSpec | MavenSpec, Field(discriminator="kind")]
+
+# The prompts that each role of env.yaml is called with.
+PARTS = {
+    "vmao": {
+        "planner": ("plan",),
+        "gathering": ("gathering",),
+        "analysis": ("analysis",),
+        "output": ("output",),
+        "verifier": ("verify",),
+        "replanner": ("extend", "merge"),
+        "synthesiser": ("summarise", "synthesise"),
+    },
+    "maven": {
+        "router": ("assess",),
+        "fast": ("fast",),
+        "proposer": ("intuition", "general", "critical", "data"),
+        "planner": ("plan",),
+        "synthesiser": ("synthesise", "revise", "polish"),
+        "skeptic": ("skeptic",),
+        "responder": ("respond",),
+        "researcher": ("research",),
+        "judge": ("judge",),
+    },
+}
+EXECUTORS = ("gathering", "analysis", "output", "fast")  # where a pool's router can serve
+SEARCHERS = ("gathering", "researcher")  # which are given to agents with a tool, if there are any
+
+
+def casting(spec: VmaoSpec | MavenSpec, agents: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
+    """Who plays each role. One that env.yaml leaves open goes to the agents that have no `role` of their own."""
+    free = [name for name, agent in agents.items() if agent and agent.model and not agent.role]
+    with_tool = tuple(name for name in free if agents[name].tool)
+    plain = tuple(name for name in free if not agents[name].tool) or with_tool
+    return {role: names or (with_tool if role in SEARCHERS else ()) or plain for role, names in spec.roles}
