@@ -1,0 +1,37 @@
+"""A bare pass-through proxy on the server's stack: FastAPI, uvicorn, and OpenAI's client over aiohttp.
+
+python -m scripts.benchmark_ship_proxy UPSTREAM_URL
+"""
+
+import asyncio
+import sys
+from pathlib import Path
+
+import httpx2
+import openai
+from fastapi import FastAPI, Request, Response
+
+from puppeteer.export.server.running import Server, listen
+from puppeteer.export.server.settings import ServeSettings
+
+
+async def proxy(upstream: str) -> None:
+    transport = openai.DefaultAioHttpClient(trust_env=False, limits=httpx2.Limits(max_connections=2**16))
+    app, settings = FastAPI(), ServeSettings(router=Path(), port=0)
+    client = openai.AsyncOpenAI(base_url=upstream, api_key="unused", max_retries=0, http_client=transport)
+
+    @app.post("/v1/chat/completions")
+    async def forward(request: Request) -> Response:
+        try:
+            reply = await client.post("/chat/completions", cast_to=httpx2.Response, content=await request.body())
+        except openai.APIStatusError as error:
+            reply = error.response
+        return Response(reply.content, reply.status_code, media_type="application/json")
+
+    server = Server(app, settings, listen(settings))
+    print(server.url, flush=True)
+    await server.run_until_stopped()
+
+
+if __name__ == "__main__":
+    asyncio.run(proxy(sys.argv[1]))
