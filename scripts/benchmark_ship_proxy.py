@@ -4,6 +4,7 @@ python -m scripts.benchmark_ship_proxy UPSTREAM_URL
 """
 
 import asyncio
+import gc
 import sys
 from pathlib import Path
 
@@ -29,6 +30,7 @@ async def proxy(upstream: str) -> None:
         return Response(reply.content, reply.status_code, media_type="application/json")
 
     server = Server(app, settings, listen(settings))
+    gc.freeze()  # as the server does
     print(server.url, flush=True)
     await server.run_until_stopped()
 

@@ -8,22 +8,22 @@ from puppeteer.schema import Section
 
 class Settings(Section):
     router: Path
-    """A router's folder, or the run folder that holds it."""
+    """A router's folder, or the run folder that holds it. With a pipeline's env, also rules, single or static."""
     out: Path
     """A new or empty folder, or an earlier export."""
     env: str | None = None
-    """A recorded environment: the card gets its prices, and the export is checked and measured on its test tasks."""
+    """Its prices go on the card. A pool's export is also checked and measured on its recorded test tasks."""
     baseline: Literal["cascade", "single", "vote"] | None = None
     """In place of the learned policy, export the tuned cascade, best single agent or majority vote. It needs env."""
 
 
 def run(settings: Settings) -> None:
+    from puppeteer.export.live import load_router
     from puppeteer.export.standalone import export
     from puppeteer.pool.environment import load_environment
-    from puppeteer.router import BaseRouter
 
-    router = BaseRouter.load(settings.router, onnx=False)
     env = load_environment(settings.env) if settings.env else None
+    router = load_router(settings.router, env)
     run_folder = settings.router.resolve().parent if settings.router.name == "router" else settings.router
     evaluation = run_folder / "eval.json"
     try:

@@ -13,6 +13,7 @@ from puppeteer.export.checking import Agreement
 from puppeteer.pool.environment import Environment
 from puppeteer.router import BaseRouter, Router
 from puppeteer.router.errors import PuppeteerError
+from puppeteer.router.pipelines.router import PipelineRouter
 
 CARD = "CARD.md"
 
@@ -27,7 +28,8 @@ def card(
     test_figures: Sequence[tuple[float, float, float]],
 ) -> str:
     settings = [*([f"env={env.name}"] if env else []), *([f"baseline={baseline}"] if baseline else [])]
-    commands = [router.command, shlex.join(["puppeteer", "export", "router=RUN", "out=DIR", *settings])]
+    source = router.pipeline.style if isinstance(router, PipelineRouter) and not router.network else "RUN"
+    commands = [router.command, shlex.join(["puppeteer", "export", f"router={source}", "out=DIR", *settings])]
     templates = jinja2.Environment(
         undefined=jinja2.StrictUndefined, finalize=_as_text, trim_blocks=True, keep_trailing_newline=True
     )

@@ -1,6 +1,7 @@
 """Episodes as the trained policy plays them, which an export must then repeat."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from puppeteer.router.network import View
 Case = dict[str, Any]
 
 MADE_UP = 500  # episodes
+VECTORS = 32  # decisions, at least
 _WORDS = "sum prime train apples list function why how many which cell law cost 3 12 250 step so then".split()  # noqa: SIM905
 
 
@@ -42,15 +44,32 @@ def made_up(router: BaseRouter) -> tuple[list[Case], list[View]]:
         episode, replies = router.start(words(), **conditions), []
         while calls := episode.next_calls():
             answer = str(rng.choice(["1", "2", "3", ""], p=[0.5, 0.25, 0.15, 0.1]))
-            said: Any = {"reply": f"{words()} {answer}", "answer": answer} if rng.random() > 0.05 else None
+            schema = calls[0].schema if rng.random() > 0.1 else None  # a pipeline's gate must see bad replies too
+            reply = json.dumps(_fitting(schema, rng)) if schema else f"{words()} {answer}"
+            said: Any = {"reply": reply, "answer": answer} if rng.random() > 0.05 else None
             replies.append((calls[0].agent, calls[0].path, said))
             episode.observe(calls[0], **said) if said else episode.fail(calls[0])
         spent += episode.cost
         cases.append(_case(episode.question, conditions, replies, episode.answer))
-        if number < 8:
+        if len(views) < VECTORS:
             episode.chances = keep
             episode.explain()
     return cases, views
+
+
+def _fitting(schema: Mapping[str, Any], rng: np.random.Generator) -> Any:
+    """A random value of a pipeline's message schema. Lists are often empty, which keeps plans free of cycles."""
+    match schema["type"]:
+        case "object":
+            return {name: _fitting(field, rng) for name, field in schema["properties"].items()}
+        case "array":
+            count = min(schema["minItems"] + int(rng.choice([0, 0, 1])), schema["maxItems"])
+            return [_fitting(schema["items"], rng) for _ in range(count)]
+        case "integer":
+            return int(rng.integers(schema["minimum"], schema["maximum"] + 1))
+        case "boolean":
+            return bool(rng.integers(2))
+    return str(rng.choice(schema.get("enum", ["A. 1", "B. 2", "C. 3"])))
 
 
 def evaluated(replay: Replay, tasks: np.ndarray, weight: float, outcomes: Outcomes) -> Iterator[Case]:

@@ -14,8 +14,8 @@ from puppeteer.models.types import Message, Reply, Request
 from puppeteer.pool.backends import Terms, backend_terms, open_backends
 from puppeteer.pool.environment import Environment, load_environment
 from puppeteer.recording.caller import Caller, Store
-from puppeteer.rollout.live import agents_for, answer
-from puppeteer.router import BaseEpisode, BaseRouter
+from puppeteer.rollout.live import agents_for, answer, router_for
+from puppeteer.router import BaseEpisode, BaseRouter, Router
 from puppeteer.router.callables import wait_for
 from puppeteer.router.errors import PuppeteerError
 
@@ -48,13 +48,20 @@ class Service:
         """The episode's budget is a hard cap. Raises Outage or SpendLimit only if no agent replied."""
         visit, budget = Visit(self._shared, history, max_tokens), episode.state()["conditions"].get("budget")
         left = None if budget is None else max(budget - episode.cost, 0)
-        await answer(cast(Any, episode), self.agents, cast(Caller, visit), left)
+        await answer(episode, self.agents, cast(Caller, visit), left)
         if visit.spend_limit and not episode.steps:
             raise visit.spend_limit
         if self._log:
             state = {"time": time.time(), "history": history, "answer": episode.answer, "cost": episode.cost}
             self._log.write(json.dumps(state | episode.state()) + "\n")
         return Answered(episode, visit.usage, visit.cut_off)
+
+
+def load_router(name: Path, env: Environment | None) -> BaseRouter:
+    """A folder, which then scores with numpy; or, with a pipeline's environment, one of its fixed policies."""
+    if env and not name.is_dir():
+        return router_for(name, env)
+    return Router.load(name, onnx=False)
 
 
 class _Forgetful(Store):
@@ -81,7 +88,7 @@ async def connect(
     Nothing is kept unless `record` names a folder; then a repeated call is not paid for again, and episodes are logged.
     """
     env = env if isinstance(env, Environment) else load_environment(env)
-    agents = agents_for(cast(Any, router), env)
+    agents = agents_for(router, env)
     terms = {name: _impatient(terms) for name, terms in backend_terms(env, grading=False).items()}
     if max_spend is None and (paid := [one.label for one in terms.values() if one.paid]):
         raise PuppeteerError(

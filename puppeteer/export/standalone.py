@@ -5,7 +5,7 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -28,6 +28,7 @@ from puppeteer.router import BaseRouter, Router
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.network import View
 from puppeteer.router.onnx_network import OnnxNetwork
+from puppeteer.router.pipelines.router import PipelineRouter
 from puppeteer.router.storage import MANIFEST, NETWORK
 
 VECTORS = "vectors.json"
@@ -63,7 +64,9 @@ def export(
     elif baseline:
         raise PuppeteerError(f"baseline={baseline} needs a pool's router, and env=, the environment to tune it on")
     source = router.changed(onnx=None)
-    shipped = source.changed(trained_on=np.zeros(0, np.uint64), command=_without_paths(router.command))
+    shipped = _without_folders(source).changed(
+        trained_on=np.zeros(0, np.uint64), command=_without_paths(router.command)
+    )
     made_up, views = cases.made_up(source)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "export"
@@ -116,6 +119,18 @@ def _without_paths(command: str) -> str:
         return shlex.join(map(cut, shlex.split(command)))
     except ValueError:
         return ""
+
+
+def _without_folders(router: BaseRouter) -> BaseRouter:
+    """A pipeline knows its models' names only to tell them apart, and a local model's name may be its path."""
+    if not isinstance(router, PipelineRouter):
+        return router
+    seats = dict(router.pipeline.seats)
+    models = [seat.model for seat in seats.values()]
+    for name, seat in seats.items():
+        if PureWindowsPath(seat.model).anchor or seat.model.startswith(("~", ".")):
+            seats[name] = replace(seat, model=f"local model {models.index(seat.model) + 1}")
+    return router.changed(pipeline=replace(router.pipeline, seats=seats))
 
 
 def _vectors(source: BaseRouter, shipped: BaseRouter, views: Sequence[View]) -> dict[str, Any]:

@@ -46,6 +46,9 @@ def create_app(
             raise Refusal(404, "no_agents", "this server was started without env=, so it offers only /v1/decide")
         asked = chat.ChatRequest.model_validate_json(await read_body(request, settings.max_bytes))
         asked.check(settings)
+        if asked.token_cap(settings) and not isinstance(router, Router):
+            why = "a pipeline's answer is built from many replies, so max_tokens cannot bound it; give a budget, or "
+            raise Refusal(400, "unsupported_parameter", why + "start the server with it in ignore=[...]", "max_tokens")
         work = asyncio.create_task(answer(service, router.start(asked.question, **asked.within(settings)), asked))
         _cancel_on_leaving(request, work)
         try:

@@ -14,6 +14,7 @@ from puppeteer.export.server.settings import ServeSettings
 from puppeteer.models.types import Message
 from puppeteer.router import Step
 from puppeteer.router.passages import without_thoughts
+from puppeteer.router.pipelines.episode import PipelineEpisode
 
 # These change nothing about a reply.
 _LABELS = {"user", "metadata", "safety_identifier", "prompt_cache_key"}
@@ -129,6 +130,7 @@ def completion(answered: Answered, name: str, fallback: Step | None) -> dict[str
         "answered_by": chosen and chosen.agent,
         "calls": [step.agent for step in episode.steps],
         "cost": used.cost,
+        **({"audit": episode.audit} if isinstance(episode, PipelineEpisode) else {}),
     }
     if not episode.steps:
         why = "no call was available, within the budget and worth its cost; raise budget, or lower cost_weight"
@@ -136,7 +138,7 @@ def completion(answered: Answered, name: str, fallback: Step | None) -> dict[str
     if not (shown := chosen or fallback):
         raise Refusal(422, "no_answer", "no agent gave an answer to return", usage=usage, puppeteer=account)
     message = {"role": "assistant", "content": without_thoughts(shown.text).strip(), "refusal": None}
-    finish = "length" if any(shown.text.endswith(text) for text in answered.cut_off) else "stop"
+    finish = "length" if not chosen and any(shown.text.endswith(text) for text in answered.cut_off) else "stop"
     return {
         "id": f"chatcmpl-{uuid.uuid4().hex}",
         "object": "chat.completion",

@@ -42,7 +42,7 @@ def decide(router: BaseRouter, request: DecideRequest, settings: ServeSettings) 
     return {
         "done": not calls,
         "calls": [
-            {"call": place, "agent": call.agent, "messages": call.messages, "sample": call.sample}
+            {"call": place} | {key: getattr(call, key) for key in ("agent", "messages", "sample", "role", "schema")}
             for place, call in enumerate(calls)
         ],
         "answer": chosen and chosen.answer,

@@ -1,17 +1,18 @@
 """Starting and stopping the server."""
 
 import asyncio
+import gc
 import signal
 import socket
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from puppeteer.export.extras import needs
-from puppeteer.export.live import connect
+from puppeteer.export.live import connect, load_router
 from puppeteer.export.server.settings import ServeSettings
 from puppeteer.models.function import Function
 from puppeteer.models.keys import read_key
-from puppeteer.router import BaseRouter
+from puppeteer.pool.environment import load_environment
 from puppeteer.router.errors import PuppeteerError
 
 with needs("serve"):
@@ -53,14 +54,15 @@ async def open_server(
 ) -> AsyncIterator[Server]:
     """All that can be wrong with the settings is found before the port opens."""
     key = read_key(settings.api_key_env, "the server") if settings.api_key_env else None
-    router, metrics, service = BaseRouter.load(settings.router, onnx=False), Metrics(), None
+    env = load_environment(settings.env) if settings.env else None
+    router, metrics, service = load_router(settings.router, env), Metrics(), None
     router.checked_weight(settings.cost_weight)
     async with AsyncExitStack() as stack:
-        if settings.env:
+        if env:
             service = await stack.enter_async_context(
                 connect(
                     router,
-                    settings.env,
+                    env,
                     max_spend=settings.max_spend,
                     record=settings.record,
                     callables=callables,
@@ -79,6 +81,7 @@ def serve(settings: ServeSettings, callables: Mapping[str, Function] | None = No
             # uvicorn raises a signal again once it has drained; the default action would skip closing the recording.
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+            gc.freeze()  # or each full collection would walk all the imported libraries, with every request waiting
             print(f'Serving the model "{settings.name}" at {server.url}', flush=True)
             await server.run_until_stopped()
 

@@ -11,7 +11,7 @@ from puppeteer.schema import Section
 
 class ServeSettings(Section):
     router: Path
-    """A router's folder, an export, or a run folder."""
+    """A router's folder, an export, or a run folder. With a pipeline's env, also rules, single or static."""
     env: str | None = None
     """The environment whose agents are called. Without it, the server only decides."""
     name: Annotated[str, Field(min_length=1)] = "puppeteer"
