@@ -11,10 +11,11 @@ from scipy.special import expit, logit
 from puppeteer.fitting.linear import FOLDS, cross_fitted_ridge, regress_by_agent
 from puppeteer.recording.replay import Recorded
 from puppeteer.router import belief
-from puppeteer.router.estimates import Estimates, linear, question_inputs
-from puppeteer.router.text import BUCKETS, Words, question_shape, read_words, reply_shape
+from puppeteer.router.estimates import Estimates, linear, question_inputs, reply_inputs
+from puppeteer.router.text import BUCKETS, Words, question_shape, read_replies, read_words
 
 MAX_FITTED_REPLIES = 200_000  # more would add memory, and next to no accuracy
+_MANNER = np.float32(0.1)  # what a word counts for: about as much as in a TF-IDF vector of 100 words
 _CHUNK = 1024  # texts read at once, so that their arrays stay in the processor's cache
 
 
@@ -110,18 +111,27 @@ def _fit_questions(
 def _fit_replies(
     estimates: Estimates, recorded: Recorded, rows: np.ndarray, priors: np.ndarray, fold: np.ndarray
 ) -> tuple[Estimates, np.ndarray]:
-    words, shapes = [], []
-    for chunk in _chunks(rows):
-        replies, answers, questions, asked = _texts(recorded, chunk)
-        words.append(read_words(replies))
-        shapes.append(reply_shape(replies, answers, words[-1], questions, asked))
+    """Words get two scores: for the topic, from all of them, and for the manner, from the common ones of its own."""
+    words, own, shapes = map(list, zip(*(read_replies(*_texts(recorded, c)) for c in _chunks(rows)), strict=True))
     matrix, rarity = _tf_idf(words)
     agent, score = (recorded.steps[column].to_numpy()[rows] for column in ("agent", "score"))
-    surprise = (score - expit(priors))[:, None]
-    weights, held_out = cross_fitted_ridge(matrix, surprise, np.ones(surprise.shape, bool), fold, 10)
-    inputs = np.column_stack([np.concatenate(shapes), priors, held_out])
-    right = regress_by_agent(inputs, score, agent, np.zeros(len(estimates.skill)), (10, 100))
-    table = np.column_stack([rarity, weights]).astype(np.float16)
+    shape, base = np.concatenate(shapes), np.zeros(len(estimates.skill))
+
+    def word_score(expected: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        surprise = (score - expit(expected))[:, None]
+        return cross_fitted_ridge(matrix, surprise, np.ones(surprise.shape, bool), fold, 10)
+
+    topic, by_topic = word_score(priors)
+    kept = np.concatenate(own)
+    kept &= (np.bincount(matrix.indices[kept], minlength=BUCKETS) > max(0.002 * len(rows), 5))[matrix.indices]
+    matrix.data[:] = _MANNER * kept
+    matrix.eliminate_zeros()
+    inputs = reply_inputs(shape, priors)
+    manner, by_manner = word_score(linear(inputs, regress_by_agent(inputs, score, agent, base, (10, 100))[agent]))
+
+    inputs = reply_inputs(shape, priors, by_topic, by_manner)
+    right = regress_by_agent(inputs, score, agent, base, (10, 100))
+    table = np.column_stack([rarity, topic, _MANNER * manner]).astype(np.float16)
     return replace(estimates, reply_words=table, reply_range=_range(inputs), right=right), inputs
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .text import Words, question_shape, read_words, reply_shape
+from .text import Words, question_shape, read_replies, read_words
 
 MAX_LOGIT = 6.0
 
@@ -24,7 +24,7 @@ class Estimates:
     question_range: np.ndarray  # [2, inputs]: inputs are clipped to what training saw
     success: np.ndarray  # [agents, inputs + 1]
     cost: np.ndarray  # [agents, inputs + 1]: the log of the cost over its mean
-    reply_words: np.ndarray  # [buckets, 2]: rarity and weight
+    reply_words: np.ndarray  # [buckets, 3]: rarity; then weights for the topic and for the manner
     reply_range: np.ndarray
     right: np.ndarray  # [agents, inputs + 1]
     belief: np.ndarray  # [answer features]; see belief.py
@@ -51,9 +51,10 @@ class Estimates:
         asked: np.ndarray,
     ) -> np.ndarray:
         """[replies]: the logit that each is right, given its agent's prior. `asked` indexes `questions`."""
-        words = read_words(replies)
-        shape = reply_shape(replies, answers, words, questions, asked)
-        return self.from_reply_inputs(np.column_stack([shape, priors, _scores(words, self.reply_words)]), agents)
+        words, own, shape = read_replies(replies, answers, questions, asked)
+        manner = words.per_text(self.reply_words[words.bucket, 2] * own)
+        inputs = reply_inputs(shape, priors, _scores(words, self.reply_words[:, :2]), manner)
+        return self.from_reply_inputs(inputs, agents)
 
     def from_reply_inputs(self, inputs: np.ndarray, agents: np.ndarray) -> np.ndarray:
         return linear(inputs.clip(*self.reply_range), self.right[agents]).clip(-MAX_LOGIT, MAX_LOGIT)
@@ -64,6 +65,11 @@ def question_inputs(shape: np.ndarray, scores: np.ndarray) -> np.ndarray:
     common = np.column_stack([shape, scores[:, :2]])
     own = scores[:, 2:, None]
     return np.concatenate([np.repeat(common[:, None], own.shape[1], 1), own], 2, dtype=np.float32)
+
+
+def reply_inputs(shape: np.ndarray, priors: np.ndarray, *scores: np.ndarray) -> np.ndarray:
+    """[replies, inputs]. A long reply to an easy question is a sign of its own."""
+    return np.column_stack([shape, priors, priors * shape[:, 1], *scores])
 
 
 def linear(inputs: np.ndarray, model: np.ndarray) -> np.ndarray:

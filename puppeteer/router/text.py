@@ -76,43 +76,48 @@ def question_shape(questions: Sequence[str], words: Words) -> np.ndarray:
     return np.vstack([counts, digits / size, signs / size]).T.astype(np.float32)
 
 
-def reply_shape(
-    replies: Sequence[str], answers: Sequence[str], words: Words, questions: Sequence[str], asked: np.ndarray
-) -> np.ndarray:
-    """[replies, 20]. `asked` is the index in `questions` of each reply's question."""
-    given = read_words(questions)
+def read_replies(
+    replies: Sequence[str], answers: Sequence[str], questions: Sequence[str], asked: np.ndarray
+) -> tuple[Words, np.ndarray, np.ndarray]:
+    """The words, which of them are not the question's, and the shapes. `asked` indexes `questions` for each reply."""
+    words, given = read_words(replies), read_words(questions)
     known = np.append(given.text << 32 | given.code, np.iinfo(np.int64).max)
     used = asked[words.text] << 32 | words.code
     repeated = known[np.searchsorted(known, used)] == used
-    numbers = given.per_text(given.code & 1)[asked]
+    numbers, written = given.per_text(given.code & 1)[asked], words.per_text(words.code & 1)
     unused = numbers - words.per_text(repeated & words.code)  # a solution that leaves out a number is often wrong
-    counts = [
-        (len(reply), reply.count("\n"), reply.count(answer), reply.count("nswer"))
-        for reply, answer in zip(replies, answers, strict=True)
+    texts = list(zip(replies, answers, (questions[index] for index in asked), strict=True))
+    counts = np.log1p([(len(r), r.count("\n"), r.count(answer), r.count("nswer")) for r, answer, _ in texts])
+    working = [
+        unused / (numbers + 1),
+        counts[:, 0],
+        np.log1p(written),
+        words.per_text(repeated) / (given.per_text()[asked] + 1),
+        np.log((words.per_text() + 1) / (words.written + 1)),
     ]
-    return np.column_stack(
-        [
-            np.log1p(counts),
-            np.log1p(words.per_text(words.code & 1)),
-            unused / (numbers + 1),
-            unused > 0,
-            words.per_text(repeated) / (given.per_text()[asked] + 1),
-            np.log((words.per_text() + 1) / (words.written + 1)),
-            [f" {answer} " in questions[index] for answer, index in zip(answers, asked, strict=True)],
-            [_answer_shape(answer[:64]) for answer in answers],
-            list(map(_backing, replies, answers, (questions[index] for index in asked))),
-        ]
-    ).astype(np.float32)
+    shape = [
+        *working,
+        *(measure * (written > 3) for measure in working),  # these mean something else in a calculation than in prose
+        written > 3,
+        unused > 0,
+        counts[:, 0] ** 2,
+        counts[:, 1:],
+        [f" {answer} " in question for _, answer, question in texts],
+        [_answer_shape(answer[:64]) for answer in answers],
+        [_backing(*three) for three in texts],
+    ]
+    return words, ~repeated, np.column_stack(shape).astype(np.float32)
 
 
-def _backing(reply: str, answer: str, question: str) -> tuple[float, float, float]:
+def _backing(reply: str, answer: str, question: str) -> tuple[float, ...]:
     """Where the answer is the label of an option, whether the reply arrives at what that option says."""
     terms = _option_terms(question, answer) if len(answer) == 1 else ()
     if not terms:
-        return 0, 0, 0
+        return 0, 0, 0, 0
     text = reply[-MAX_CHARACTERS:].lower().replace(",", "")
+    found = sum(term in text for term in terms) / len(terms)
     numbers = [text.count(term) for term in terms if term[0].isdigit()]
-    return sum(term in text for term in terms) / len(terms), bool(numbers), min([*numbers, 3]) if numbers else 0
+    return (found, found, 1, min([*numbers, 3])) if numbers else (found, 0, 0, 0)
 
 
 @lru_cache(maxsize=256)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from puppeteer.router.text import question_shape, read_words, reply_shape
+from puppeteer.router.text import question_shape, read_replies, read_words
 
 
 def codes(text):
@@ -41,8 +41,9 @@ def test_stored_routers_keep_their_buckets():
 
 def test_a_reply_that_leaves_out_a_given_number_shows_it():
     replies, questions = ["3 + 4 = 7", "3 + 4 + 5 = 12"], ["unused", "Add 3, 4 and 5."]
-    shape = reply_shape(replies, ["7", "12"], read_words(replies), questions, np.array([1, 1]))
-    assert shape[:, 5] == pytest.approx([1 / 4, 0])
+    words, own, shape = read_replies(replies, ["7", "12"], questions, np.array([1, 1]))
+    assert shape[:, 0] == pytest.approx([1 / 4, 0])
+    assert set(words.code[own].tolist()) == codes("7 12")
 
 
 def test_a_reply_that_arrives_at_its_option_shows_it():
@@ -50,5 +51,5 @@ def test_a_reply_that_arrives_at_its_option_shows_it():
         ["12 * 100 = 1200 metres, so (B)", "I get 900, nearest to (B)"],
         "How far?\nA. 5 m\nB. 1,200 metres",
     )
-    shape = reply_shape(replies, ["B", "B"], read_words(replies), [question], np.array([0, 0]))
-    assert shape[:, -3:].tolist() == [[1, 1, 1], [0, 1, 0]]
+    *_, shape = read_replies(replies, ["B", "B"], [question], np.array([0, 0]))
+    assert shape[:, -4:].tolist() == [[1, 1, 1, 1], [0, 0, 1, 0]]
