@@ -3,9 +3,9 @@
 tasks: {path: tasks.jsonl, grader: number}
 
 models:
-  tiny: {kind: transformers, name: HuggingFaceTB/SmolLM2-135M-Instruct, batch_size: 96, price: {parameters: 0.135}}
-  small: {kind: transformers, name: HuggingFaceTB/SmolLM2-360M-Instruct, batch_size: 96, price: {parameters: 0.36}}
-  large: {kind: transformers, name: HuggingFaceTB/SmolLM2-1.7B-Instruct, batch_size: 64, price: {parameters: 1.7}}
+  tiny: {kind: transformers, name: HuggingFaceTB/SmolLM2-135M-Instruct, batch_size: 64, price: {parameters: 0.135}}
+  small: {kind: transformers, name: HuggingFaceTB/SmolLM2-360M-Instruct, batch_size: 64, price: {parameters: 0.36}}
+  large: {kind: transformers, name: HuggingFaceTB/SmolLM2-1.7B-Instruct, batch_size: 32, price: {parameters: 1.7}}
 
 agents:
   tiny-guess: {model: tiny, role: guess, temperature: 0, max_tokens: 8, stop: ["\n"]}

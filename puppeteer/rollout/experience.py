@@ -4,8 +4,9 @@ The episodes of a group share a task and its conditions, so comparing them remov
 Episodes that have acted alike are in the same state, which is stored and scored once, with a count: a group is a tree.
 """
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -30,6 +31,7 @@ class Experience:
     episodes: int
     score: float  # the mean over the episodes
     cost: float
+    tasks: float = math.inf  # how many the round's were drawn from
 
 
 @dataclass
@@ -82,7 +84,8 @@ def sample_paths(
     paid = replay.cost[outcomes.rows] * start.price[start.origin[:, None, None], agent]
     charges = reward.of_call(start.weight[:, None, None], paid, np.arange(replay.pool.steps) + 1).sum((1, 2))
     totals = (reward.of_stop(replay.merit[outcomes.returned]) + charges, outcomes.score, outcomes.cost)
-    return scored_episodes(made.decisions, *(total.reshape(-1, size) for total in totals))
+    played = scored_episodes(made.decisions, *(total.reshape(-1, size) for total in totals))
+    return replace(played, tasks=replay.training_tasks)
 
 
 def sample_groups(
@@ -118,6 +121,5 @@ def sample_groups(
     views, *columns = list(zip(*levels, strict=True))[:4]
     joined = View(*map(np.concatenate, zip(*views, strict=True)))
     chances, taken, returns = map(np.concatenate, columns)
-    return Experience(
-        joined, chances, taken, returns, np.concatenate(values), total, float(score / total), float(cost / total)
-    )
+    means = float(score / total), float(cost / total)
+    return Experience(joined, chances, taken, returns, np.concatenate(values), total, *means, replay.training_tasks)

@@ -90,6 +90,10 @@ class Replay:
         return np.where(step < self.pool.steps, episodes.row[index, step % self.pool.steps], -1)
 
     @cached_property
+    def training_tasks(self) -> int:
+        return len(self.tasks("train"))
+
+    @cached_property
     def merit(self) -> np.ndarray:
         """The score that training rewards: see hindsight.py. Nothing is ever measured by it."""
         return np.append(in_hindsight(self.pool, self.estimates, self.recorded, self.readings, self.signature), 0)

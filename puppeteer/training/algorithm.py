@@ -28,7 +28,7 @@ class Algorithm(Section):
     minibatches: PositiveInt = 2
     """Updates in a pass."""
     learning_rate: PositiveFloat = 2e-3
-    """At the start; it falls linearly to zero."""
+    """At the start; it falls linearly to zero. It is lowered, by up to 5×, if each task is drawn over 80 times."""
     entropy: NonNegativeFloat = 0.01
     """The bonus for exploring, at the start; it falls linearly to zero."""
     clip_range: PositiveFloat = 0.2

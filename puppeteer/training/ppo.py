@@ -17,6 +17,8 @@ from puppeteer.training.policy import RowPolicy, RowScorer
 # Plays a round: by a policy, a number of groups of some size, with a source of randomness.
 Collector = Callable[[Chances, int, int, np.random.Generator], Experience]
 
+_PASSES, _LEAST_PACE = 80, 0.2
+
 
 class GroupPPO(MaskablePPO):
     """It steps no vector environment: `play_round` takes whole episodes from a collector, in place of `learn`.
@@ -64,7 +66,9 @@ class GroupPPO(MaskablePPO):
     def play_round(self, collect: Collector) -> dict[str, float]:
         settings = self.algorithm
         played = collect(self.chances, settings.groups, settings.group_size, self.generator(self.round, 0))
-        return self.learn_from(played, 1 - self.round / settings.rounds)
+        # The same few tasks, drawn over and over, would be learned by heart.
+        caution = min(max(_PASSES * played.tasks / (settings.rounds * settings.groups), _LEAST_PACE), 1)
+        return self.learn_from(played, caution * (1 - self.round / settings.rounds))
 
     def learn_from(self, played: Experience | None, pace: float) -> dict[str, float]:
         """Update, with the learning rate and the entropy bonus scaled by `pace`, and return the round's metrics."""

@@ -85,3 +85,13 @@ def test_parallel_paths_learn_to_vote(tmp_path):
     assert {tuple(sorted(agents)) for agents in pools.agents_called(replay, outcomes)} == {("a", "b", "c")}
     assert outcomes.score.mean() > 0.88
     assert outcomes.cost == pytest.approx(3)
+
+
+@pytest.mark.slow
+def test_default_settings_leave_the_cascade_behind_even_on_few_tasks(tmp_path):
+    pool = {"poet": (1, lambda n: n % 2), "chemist": (1, lambda n: 1 - n % 2), "dear": (4, 0.9)}
+    calls = pools.logs(pool, 150, question=lambda n: f"About {'rhyming' if n % 2 else 'benzene'}, what is item {n}?")
+    replay = pools.replay_of(pools.imported(tmp_path, calls))
+    router = Trainer(replay, Training()).fit()
+    for weight in (0.03, 0.3):
+        assert pools.on_test(replay, router, weight).utility(weight) > 100 * (1 - weight / 4) - 1
