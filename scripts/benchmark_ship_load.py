@@ -113,4 +113,4 @@ def measure_server(router: str, replay: Replay, scratch: Path, clients: int, sec
         server["calls_per_second"] / proxy["calls_per_second"],
     )
     met = not lost and share >= 0.5 and server["mb_end"] <= (1 + MAX_GROWTH) * server["mb_warm"]
-    return server | {"lost": lost, "proxy": proxy, "share_of_proxy": round(share, 2), "met": met}
+    return server | {"lost": lost, "proxy": proxy, "share_of_proxy": round(share, 3), "met": met}

@@ -42,6 +42,7 @@ def card(
             commands=[_Code(" ".join(command.split())) for command in commands if command],
             checked=checked,
             results=results,
+            simulated=(env and env.simulated) or (results and "simulation" in results and results["simulation"]),
             test_tasks=test_tasks,
             test_figures=test_figures,
             version=version("puppeteer-rl"),

@@ -67,7 +67,9 @@ def test_functions_and_a_graph_give_the_same_answer(env):
 def test_the_rules_export_and_the_check_reaches_their_decisions(env, tmp_path):
     assert main(["export", "router=rules", f"env={env.name}", f"out={tmp_path}"]) == 0
     assert Router.load(tmp_path).fingerprint == rules_router(env).fingerprint
-    assert f"puppeteer export router=rules out=DIR env={env.name}" in (tmp_path / "CARD.md").read_text("utf-8")
+    card = (tmp_path / "CARD.md").read_text("utf-8")
+    assert f"puppeteer export router=rules out=DIR env={env.name}" in card
+    assert "The models are simulated" in card
     made_up = cases.made_up(rules_router(env))[0]
     assert sum(case["answer"] is not None for case in made_up) > len(made_up) / 2
 
