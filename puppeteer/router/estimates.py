@@ -82,4 +82,4 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
 
 def _scores(words: Words, table: np.ndarray) -> np.ndarray:
     weighted = table[words.bucket, 1:].T * words.unit_lengths(table[:, 0])
-    return np.column_stack([words.per_text(column) for column in weighted])
+    return np.array([words.per_text(column) for column in weighted]).T

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
@@ -16,12 +18,30 @@ from .network import View
 from .paths import branch, winner
 from .pool import Pool, State
 
+_ONLY = np.zeros(1, np.intp)  # the one episode of a batch of one
+
+
+@dataclass
+class _Node:
+    """A state that is never changed, with what has been worked out from it."""
+
+    state: State
+    seen: View | None = None
+    after: dict[Step, "_Node"] = field(default_factory=dict)
+
+    def copy(self) -> "_Node":
+        return _Node(self.state.take(_ONLY))
+
 
 @dataclass
 class _Path:
-    state: State
+    node: _Node
     steps: list[Step] = field(default_factory=list)
     action: int | None = None  # decided, and not yet carried out; a stop stays here
+
+    @property
+    def state(self) -> State:
+        return self.node.state
 
 
 class Episode(BaseEpisode):
@@ -43,9 +63,15 @@ class Episode(BaseEpisode):
             cost[0, pool.index(agent)] *= amount(f"the price factor of {agent}", factor)
         available = pool.without(unavailable)
         limit = math.inf if budget in (None, math.inf) else amount("the budget", budget) / pool.cost_unit / pool.paths
-        self._paths = [
-            _Path(workflow.start(pool, prior, cost, cost_weight, limit, available)) for _ in range(pool.paths)
-        ]
+        self._root = _Node(workflow.start(pool, prior, cost, cost_weight, limit, available))
+        self._paths = [_Path(self._root) for _ in range(pool.paths)]
+
+    def twin(self, choose: Callable[[View], np.ndarray]) -> Self:
+        """A new episode from the same start. A state that both reach is worked out once."""
+        twin = copy(self)
+        BaseEpisode.__init__(twin, self.question, self.pool.actions)
+        twin._choose, twin._paths = choose, [_Path(self._root) for _ in self._paths]
+        return twin
 
     def next_calls(self) -> list[Call]:
         if len(self._paths) > 1 and all(path.action is None and not path.steps for path in self._paths):
@@ -57,13 +83,15 @@ class Episode(BaseEpisode):
 
     def _decide(self, index: int, mask: np.ndarray | None = None) -> np.ndarray:
         path = self._paths[index]
-        seen = view(self.pool, self.estimates, path.state)
+        state, taken = path.state, len(path.steps)
+        seen = path.node.seen = path.node.seen or view(self.pool, self.estimates, state)
         seen = seen if mask is None else seen._replace(mask=mask)
-        action, barred, taken = self._act(path.state, seen), workflow.barred(self.pool, path.state), len(path.steps)
+        action = self._act(state, seen)
 
         def why(masked: int) -> str:
             agents = len(self.pool.agents)
             if masked < agents:
+                barred = workflow.barred(self.pool, state)
                 held = [reason for reason, where in barred.items() if np.broadcast_to(where, (1, agents))[0, masked]]
                 return ", ".join(held) or "taken by another path"
             if masked - agents >= taken:
@@ -78,27 +106,35 @@ class Episode(BaseEpisode):
         return self._choose(seen)
 
     def _apply(self, call: Call, step: Step | None) -> None:
-        pool, path, index = self.pool, self._paths[call.path], np.array([self.pool.index(call.agent)])
+        path, agent = self._paths[call.path], np.array([self.pool.index(call.agent)])
+        path.action = None
         if step is None:
             for other in self._paths:
-                other.state.available[0, index] = False
-            path.action = None
+                other.node = other.node.copy()
+                other.state.available[0, agent] = False
             return
-        evidence = np.zeros(1)
+        if step not in path.node.after:
+            path.node.after[step] = self._observed(path.node, agent, step)
+        path.node = path.node.after[step]
+        path.steps.append(step)
+
+    def _observed(self, before: _Node, agent: np.ndarray, step: Step) -> _Node:
+        pool, node, evidence = self.pool, before.copy(), np.zeros(1)
         if step.answer:
-            prior, asked = path.state.prior[0, index], np.zeros(1, int)
-            evidence = self.estimates.of_replies([step.text], [step.answer], index, prior, [self.question], asked)
+            prior = node.state.prior[0, agent]
+            evidence = self.estimates.of_replies([step.text], [step.answer], agent, prior, [self.question], _ONLY)
         signed = np.array([signature(step.answer, pool.extractor)], np.uint64)
         paid = np.array([step.cost / pool.cost_unit])
-        workflow.observe(pool, path.state, index, signed, self.estimates.skill[index], evidence, paid)
-        path.action = None
-        path.steps.append(step)
+        workflow.observe(pool, node.state, agent, signed, self.estimates.skill[agent], evidence, paid)
+        return node
 
     def _returned(self) -> Step | None:
         steps = [
             [*path.steps, None][min((path.action or 0) - len(self.pool.agents), len(path.steps))]
             for path in self._paths
         ]
+        if len(steps) == 1:
+            return steps[0]
         signatures = [signature(step.answer if step else None, self.pool.extractor) for step in steps]
         return steps[winner(self.pool, np.array([signatures], np.uint64))[0]]
 

@@ -7,7 +7,8 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import accumulate
 
 import numpy as np
 
@@ -33,6 +34,16 @@ class Words:
     def bucket(self) -> np.ndarray:
         return self.code // (2**32 // BUCKETS)
 
+    @cached_property
+    def distinct(self) -> np.ndarray:
+        """[texts]: how many different words each has."""
+        return self.per_text()
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """[texts]: how many of those are numbers."""
+        return self.per_text(self.code & 1)
+
     def per_text(self, values: np.ndarray | None = None) -> np.ndarray:
         """The sum of `values` over each text's words, or the number of its words."""
         return np.bincount(self.text, values, len(self.written))
@@ -44,10 +55,14 @@ class Words:
 
 
 def read_words(texts: Sequence[str]) -> Words:
-    """A word is known by its first 8 bytes, which is a stemmer too, and lets a whole batch be hashed at once."""
     half = MAX_CHARACTERS // 2
-    clipped = (text if len(text) <= MAX_CHARACTERS else text[:half] + text[-half:] for text in texts)
-    folded = [text.encode(errors="replace").translate(_FOLD, b",") for text in clipped]
+    clipped = tuple(text if len(text) <= MAX_CHARACTERS else text[:half] + text[-half:] for text in texts)
+    return _hashed_once(clipped) if len(clipped) == 1 else _hashed(clipped)
+
+
+def _hashed(texts: tuple[str, ...]) -> Words:
+    """A word is known by its first 8 bytes, which is a stemmer too, and lets a whole batch be hashed at once."""
+    folded = [text.encode(errors="replace").translate(_FOLD, b",") for text in texts]
     joined = b"\0".join([b"", *folded, bytes(8)])
     byte = np.frombuffer(joined, np.uint8)
     # Chinese and Japanese put no spaces between words, so each of their characters starts one.
@@ -58,10 +73,15 @@ def read_words(texts: Sequence[str]) -> Words:
     word *= _SCATTER
     word = (word ^ (word >> np.uint64(29))) * _SCATTER
     code = (word >> np.uint64(33)).astype(np.int64) * 2 + (byte[starts] <= ord("9"))
-    written = np.diff(np.searchsorted(starts, np.cumsum([0, *(len(text) + 1 for text in folded)]), "right"))
-    keys = np.sort(np.repeat(np.arange(len(texts)) << 32, written) | code)
-    keys = keys[np.diff(keys, prepend=-1) != 0]
+    ends = starts.searchsorted(list(accumulate((len(text) + 1 for text in folded), initial=0)), "right")
+    written = ends[1:] - ends[:-1]
+    keys = (np.arange(len(texts)) << 32).repeat(written) | code
+    keys.sort()
+    keys = np.concatenate([keys[:1], keys[1:][keys[1:] != keys[:-1]]])
     return Words(keys >> 32, keys & (2**32 - 1), written)
+
+
+_hashed_once = lru_cache(maxsize=512)(_hashed)  # in use, a question is read again with each of its replies
 
 
 def question_shape(questions: Sequence[str], words: Words) -> np.ndarray:
@@ -72,7 +92,7 @@ def question_shape(questions: Sequence[str], words: Words) -> np.ndarray:
             for text in questions
         ]
     ).T
-    counts = np.log1p([size, lines, sentences, words.per_text(words.code & 1)])
+    counts = np.log1p([size, lines, sentences, words.numbers])
     return np.vstack([counts, digits / size, signs / size]).T.astype(np.float32)
 
 
@@ -81,32 +101,30 @@ def read_replies(
 ) -> tuple[Words, np.ndarray, np.ndarray]:
     """The words, which of them are not the question's, and the shapes. `asked` indexes `questions` for each reply."""
     words, given = read_words(replies), read_words(questions)
-    known = np.append(given.text << 32 | given.code, np.iinfo(np.int64).max)
+    known = np.concatenate([given.text << 32 | given.code, [2**62]])
     used = asked[words.text] << 32 | words.code
-    repeated = known[np.searchsorted(known, used)] == used
-    numbers, written = given.per_text(given.code & 1)[asked], words.per_text(words.code & 1)
+    repeated = known[known.searchsorted(used)] == used
+    numbers, written = given.numbers[asked], words.numbers
     unused = numbers - words.per_text(repeated & words.code)  # a solution that leaves out a number is often wrong
-    texts = list(zip(replies, answers, (questions[index] for index in asked), strict=True))
-    counts = np.log1p([(len(r), r.count("\n"), r.count(answer), r.count("nswer")) for r, answer, _ in texts])
-    working = [
-        unused / (numbers + 1),
-        counts[:, 0],
-        np.log1p(written),
-        words.per_text(repeated) / (given.per_text()[asked] + 1),
-        np.log((words.per_text() + 1) / (words.written + 1)),
-    ]
-    shape = [
-        *working,
-        *(measure * (written > 3) for measure in working),  # these mean something else in a calculation than in prose
-        written > 3,
-        unused > 0,
-        counts[:, 0] ** 2,
-        counts[:, 1:],
-        [f" {answer} " in question for _, answer, question in texts],
-        [_answer_shape(answer[:64]) for answer in answers],
-        [_backing(*three) for three in texts],
-    ]
-    return words, ~repeated, np.column_stack(shape).astype(np.float32)
+    plain = np.array(list(map(_plain_shape, replies, answers, (questions[index] for index in asked))))
+    counts, calculates = np.log1p(plain[:, :4]).T, written > 3
+    working = np.array(
+        [
+            unused / (numbers + 1),
+            counts[0],
+            np.log1p(written),
+            words.per_text(repeated) / (given.distinct[asked] + 1),
+            np.log((words.distinct + 1) / (words.written + 1)),
+        ]
+    )
+    # The working means something else in a calculation than in prose.
+    shape = [working, working * calculates, [calculates, unused > 0, counts[0] ** 2], counts[1:], plain[:, 4:].T]
+    return words, ~repeated, np.concatenate(shape, dtype=np.float32).T
+
+
+def _plain_shape(reply: str, answer: str, question: str) -> tuple[float, ...]:
+    counts = len(reply), reply.count("\n"), reply.count(answer), reply.count("nswer")
+    return (*counts, f" {answer} " in question, *_answer_shape(answer[:64]), *_backing(reply, answer, question))
 
 
 def _backing(reply: str, answer: str, question: str) -> tuple[float, ...]:
@@ -120,7 +138,7 @@ def _backing(reply: str, answer: str, question: str) -> tuple[float, ...]:
     return (found, found, 1, min([*numbers, 3])) if numbers else (found, 0, 0, 0)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=32)
 def _option_terms(question: str, label: str) -> list[str]:
     option = re.search(rf"^\(?{re.escape(label)}[.)] (.{{1,200}})", question, re.M)
     return re.findall(r"[a-z]+|\d+(?:\.\d+)?", option[1].lower().replace(",", ""))[:12] if option else []

@@ -40,6 +40,17 @@ def test_conditions_change_the_route_without_retraining(router):
     assert (broke.steps, broke.answer) == ([], None)
 
 
+def test_twins_share_their_states_but_not_their_fates(router):
+    first = router.start(QUESTION, 0.1)
+    second, agent = first.twin(router.choose), first.next_agent()
+    first.observe(agent, "4321")
+    second.observe(agent, "4321")
+    failed = first.next_agent()
+    first.fail(failed)
+    assert first.next_agent() != second.next_agent() == failed
+    assert first.twin(router.choose).steps == []
+
+
 def test_a_failed_agent_is_done_without(router):
     episode = router.start(QUESTION)
     failed = episode.next_agent()
