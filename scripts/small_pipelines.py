@@ -16,6 +16,14 @@ import yaml
 
 SIZES = {"tiny": 135, "small": 360}
 
+# With no example, the 360M model has nearly every sub-question depend on itself.
+PLAN = """Split the question into two simple sub-questions. Reply with JSON on one line.
+Example: Where was the author of Emma born?
+{"sub_questions": [{"id": "1", "question": "Who wrote Emma?", "agent_type": "gathering", "dependencies": [], \
+"priority": 5, "context_from_deps": false, "verification_criteria": "a name"}, {"id": "2", "question": \
+"Where was that author born?", "agent_type": "gathering", "dependencies": ["1"], "priority": 5, \
+"context_from_deps": true, "verification_criteria": "a place"}]}"""
+
 
 def environment(tasks: dict[str, Any], workflow: dict[str, Any], max_tokens: int, temperature: float) -> dict[str, Any]:
     models = {
@@ -40,6 +48,8 @@ def vmao(data: Path, out: Path) -> dict[str, Any]:
     (out / "paragraphs").mkdir(exist_ok=True)
     for title, texts in pages.items():
         (out / "paragraphs" / title).write_text("\n\n".join(texts), "utf-8")
+    (out / "prompts").mkdir(exist_ok=True)
+    (out / "prompts" / "vmao.yaml").write_text(yaml.safe_dump({"plan": {"system": PLAN, "user": "$question"}}))
     tasks = {"path": "tasks.json", "format": "musique", "grader": "f1", "context": False}
     limits = {"max_nodes": 3, "max_characters": 90, "max_items": 1, "repairs": 1, "below_strongest": 0}
     spec = environment(tasks, {"kind": "vmao", **limits}, 400, 0.2)
@@ -51,7 +61,8 @@ def vmao(data: Path, out: Path) -> dict[str, Any]:
 def maven(data: Path, out: Path) -> dict[str, Any]:
     shutil.copyfile(data / "strategyqa" / "dev.json", out / "tasks.json")
     tasks = {"path": "tasks.json", "format": "strategyqa", "grader": "yes_no", "context": False}
-    return environment(tasks, {"kind": "maven", "max_characters": 90, "max_items": 2, "repairs": 1}, 200, 0.4)
+    limits = {"max_rounds": 2, "max_characters": 90, "max_items": 2, "repairs": 1}
+    return environment(tasks, {"kind": "maven", "roles": {"skeptic": "tiny", "responder": "tiny"}, **limits}, 200, 0.4)
 
 
 if __name__ == "__main__":

@@ -84,9 +84,8 @@ async def pipeline_trial(stage: Stage, router: PipelineRouter, splits: Splits, s
 
     curve: tuple[tuple[float, float, float], ...] = ()
     matching = None
-    styles = {RULES: "rules", "single": "single", "static": "static"} | (
-        {TUNED_RULES: "rules"} if splits.tuning else {}
-    )
+    styles: dict[str, str] = {RULES: "rules"} | {name: name for name in settings.baselines}
+    styles |= {TUNED_RULES: "rules"} if splits.tuning else {}
     if splits.tuning and router.network:
         points = [(weight, *await measure(LEARNED, weight=weight)) for weight in weights]
         curve = tuple((weight, quality, cost * unit) for weight, quality, cost in points if weight)
@@ -98,8 +97,8 @@ async def pipeline_trial(stage: Stage, router: PipelineRouter, splits: Splits, s
         else [()] * len(weights)
         for name, style in styles.items()
     }
-    played = {name: [await play(splits.test, styles[name], changes) for changes in tuned[name]] for name in styles}
-    played = {LEARNED: [await play(splits.test, LEARNED, weight=weight) for weight in weights]} | played
+    played = {LEARNED: [await play(splits.test, LEARNED, weight=weight) for weight in weights]}
+    played |= {name: [await play(splits.test, styles[name], changes) for changes in tuned[name]] for name in styles}
 
     distinct = {id(episodes): episodes for by_weight in played.values() for episodes in by_weight}
     whole = [all(by_policy) for by_policy in zip(*distinct.values(), strict=True)]

@@ -1,6 +1,6 @@
 """The settings of an evaluation."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt
 
@@ -23,6 +23,8 @@ class EvalSettings(Section):
     """Utility is the mean over these, and episodes.jsonl holds the episodes at each."""
     tuning_tasks: NonNegativeInt | None = None
     """For a pipeline: the validation tasks that its fixed policies are tuned on; 50, or 300 in a simulation."""
+    baselines: tuple[Literal["single", "static"], ...] = ("single", "static")
+    """For a pipeline: the fixed policies to pay for beside its rules."""
 
     def all_weights(self, trained: tuple[float, float]) -> list[float]:
         """With those of the cost-quality curve."""

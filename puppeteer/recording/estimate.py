@@ -114,7 +114,7 @@ def _fill_pipeline(
         return bill
     for policy in policies:
         episode = policy.start(task.question)
-        if advance_by(bill.reply, episode, agents):
+        if advance_by(lambda call: replay(agents[call.agent].reply_to(call), bill.reply), episode):
             replay(grader.scoring(task, episode.answer), bill.reply)
     return bill
 

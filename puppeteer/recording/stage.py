@@ -17,7 +17,6 @@ import numpy as np
 from puppeteer.models.simulation import Simulation
 from puppeteer.models.spec import SimulatedModel
 from puppeteer.models.types import Reply, Request
-from puppeteer.pool.agents import Agent
 from puppeteer.pool.environment import Environment
 from puppeteer.pool.pipelines import pipeline_agents
 from puppeteer.recording.caller import DEFAULT_CONCURRENCY, Caller, Down, Outage, open_caller
@@ -31,10 +30,10 @@ from puppeteer.router.running import run_episode
 from puppeteer.tasks.task import Task
 
 T = TypeVar("T")
-Find = Callable[[str, Request], Reply | None]
 Choose = Callable[[View, np.ndarray], np.ndarray]  # from decisions, and whose they are, to actions
 
-IN_STEP = 256  # simulated episodes
+IN_STEP = 64  # simulated episodes
+_REMEMBERED = 100_000  # simulated steps
 NO_SCORE = "the grader gave no score"
 
 
@@ -59,8 +58,11 @@ class Start:
     unavailable: Sequence[str] = ()
     prices: Mapping[str, float] = field(default_factory=dict)  # as multiples of the agents' own
 
-    def begin(self, router: PipelineRouter) -> PipelineEpisode:
-        return router.start(self.task.question, self.weight, self.budget, self.unavailable, self.prices, halting=True)
+    def begin(self, router: PipelineRouter, by_rule: bool = False) -> PipelineEpisode:
+        """An episode that halts at each decision, unless it goes by the rules."""
+        unavailable = [self.unavailable] if isinstance(self.unavailable, str) else self.unavailable
+        desk = router.desk(self.task.question, self.budget, unavailable, self.prices)
+        return PipelineEpisode(desk, router.checked_weight(self.weight), None, by_rule)
 
 
 @dataclass(frozen=True)
@@ -86,11 +88,11 @@ def _priced(step: Step, episode: PipelineEpisode) -> Step:
     return step if factor == 1 else replace(step, cost=step.cost * factor)
 
 
-def advance_by(find: Find, episode: PipelineEpisode, agents: Mapping[str, Agent]) -> bool:
-    """Up to the episode's next decision, or its end, with replies that are at hand. False if `find` lacks one."""
+def advance_by(at_hand: Callable[[Call], Step | None], episode: PipelineEpisode) -> bool:
+    """Up to the episode's next decision, or its end, with steps that take no waiting. False if one is not at hand."""
     while calls := episode.next_calls():
         for call in calls:
-            if (step := replay(agents[call.agent].reply_to(call), find)) is None:
+            if (step := at_hand(call)) is None:
                 return False
             episode.add(call, _priced(step, episode))
     return True
@@ -103,16 +105,26 @@ class Stage:
         self.batch = 1 if caller else IN_STEP
         self.failure = ""  # why the latest episode to be dropped was
         self._slots = asyncio.Semaphore(episodes)
+        self._steps: dict[tuple[Any, ...], Step | None] = {}
         models = env.spec.models.items()
         self._simulations = {name: Simulation(spec) for name, spec in models if isinstance(spec, SimulatedModel)}
 
     def _simulate(self, backend: str, request: Request) -> Reply:
         return self._simulations[backend].reply(request)
 
+    def _simulated_step(self, call: Call) -> Step | None:
+        """Episodes on one task share most of their calls."""
+        key = (call.agent, call.prompt, call.sample, call.question, call.read)
+        if key not in self._steps:
+            if len(self._steps) >= _REMEMBERED:
+                self._steps.clear()
+            self._steps[key] = replay(self.agents[call.agent].reply_to(call), self._simulate)
+        return self._steps[key]
+
     async def advance(self, episode: PipelineEpisode) -> None:
         """Make calls up to the episode's next decision, or its end. Raises Outage if one gets no reply."""
         if (caller := self.caller) is None:
-            advance_by(self._simulate, episode, self.agents)
+            advance_by(self._simulated_step, episode)
             return
 
         async def perform(call: Call) -> Step:
@@ -127,21 +139,24 @@ class Stage:
     async def play(self, router: PipelineRouter, starts: Sequence[Start]) -> list[Played | None]:
         """The router's own episodes. None stands for one with an outage or no score, which is not a wrong answer."""
         parts = (starts[first : first + self.batch] for first in range(0, len(starts), self.batch))
-        jobs = [self.in_step(router, part, lambda seen, _: router.choose(seen)) for part in parts]
+        choose = (lambda seen, _: router.choose(seen)) if router.network else None
+        jobs = [self.in_step(router, part, choose) for part in parts]
         batches = [await jobs[0]] if len(jobs) == 1 else await together(jobs)  # `failure` is then that episode's
         return [played for batch in batches for played in batch]
 
-    async def in_step(self, router: PipelineRouter, starts: Sequence[Start], choose: Choose) -> list[Played | None]:
-        """At most `batch` episodes, with their decisions left to `choose`."""
+    async def in_step(
+        self, router: PipelineRouter, starts: Sequence[Start], choose: Choose | None
+    ) -> list[Played | None]:
+        """At most `batch` episodes, with their decisions left to `choose`, or else to the rules."""
         async with self._slots:
-            episodes = [start.begin(router) for start in starts]
+            episodes = [start.begin(router, by_rule=choose is None) for start in starts]
             running = list(range(len(episodes)))
             try:
                 while running:
                     for index in running:
                         await self.advance(episodes[index])
                     waiting = {index: seen for index in running if (seen := episodes[index].pending)}
-                    if running := list(waiting):
+                    if (running := list(waiting)) and choose:
                         seen = View(*map(np.concatenate, zip(*waiting.values(), strict=True)))
                         for index, action in zip(running, choose(seen, np.array(running)).tolist(), strict=True):
                             episodes[index].take(action)

@@ -8,7 +8,6 @@ import hashlib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +24,7 @@ from puppeteer.recording.stage import Choose, Stage, Start, measured_rules, open
 from puppeteer.rollout.prepare import hash_questions
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.pipelines.router import PipelineRouter
+from puppeteer.tasks.task import Task
 from puppeteer.training import run_folder
 from puppeteer.training.ppo import GroupPPO
 from puppeteer.training.rounds import Ended, Rounds, drawn_starts
@@ -98,7 +98,14 @@ class PipelineRun:
 
         # A tool is left as it is: no decision could make up for its absence.
         agents = [name for name in pipeline.agents if pipeline.seats[name].model]
-        draw = partial(drawn_starts, settings, agents, np.resize(_BUDGETS, len(agents)), pipeline.cost_unit)
+        costs, (low, high) = np.resize(_BUDGETS, len(agents)), np.sqrt(settings.conditions.weight_range)
+
+        def draw(tasks: Sequence[Task], rng: np.random.Generator) -> list[Start]:
+            """An episode costs about one unit, so low weights all call for the same, and the longest, episodes.
+            Weights are therefore uniform in their square root, not in their logarithm."""
+            starts = drawn_starts(settings, agents, costs, pipeline.cost_unit, tasks, rng)
+            return [replace(start, weight=rng.uniform(low, high) ** 2) for start in starts]
+
         facts = await Rounds(learner, settings, self.online, 0, self.splits.train, draw, play, stage.batch).run(
             progress
         )

@@ -8,6 +8,7 @@ import yaml
 
 from puppeteer.models import spec as models
 from puppeteer.pool.checking import checked_environment
+from puppeteer.pool.pipeline_spec import MavenRoles, MavenSpec, RouterSpec, VmaoRoles, VmaoSpec
 from puppeteer.pool.spec import AgentSpec, WorkflowSpec
 from puppeteer.pool.starter import write_starter
 from puppeteer.tasks.spec import TasksSpec
@@ -55,5 +56,6 @@ def test_the_example_with_a_caller_runs(tmp_path, monkeypatch):
 def test_every_setting_is_in_the_reference():
     classes = [TasksSpec, AgentSpec, WorkflowSpec, models.Price, models.OpenAIModel, models.VllmModel]
     classes += [models.TransformersModel, tools.PythonSpec, tools.FilesSpec, tools.SearchSpec, tools.McpSpec]
+    classes += [VmaoSpec, VmaoRoles, MavenSpec, MavenRoles, RouterSpec, models.SimulatedModel]
     page = (DOCS / "env-yaml.md").read_text("utf-8")
     assert [name for cls in classes for name in cls.model_fields if f"`{name}`" not in page] == []

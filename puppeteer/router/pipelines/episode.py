@@ -14,11 +14,16 @@ from .features import WORKFLOWS, layout, view
 
 
 class PipelineEpisode(BaseEpisode):
-    """Without `choose`, it halts at each decision: `next_calls` is empty, `pending` is set, and `take` goes on."""
+    """Without `choose`, it halts at each decision: `next_calls` is empty, `pending` is set, and `take` goes on.
 
-    def __init__(self, desk: Desk, weight: float, choose: Callable[[View], np.ndarray] | None) -> None:
+    With `by_rule`, it takes the rules' actions without working out what a policy would see, and cannot explain them.
+    """
+
+    def __init__(
+        self, desk: Desk, weight: float, choose: Callable[[View], np.ndarray] | None, by_rule: bool = False
+    ) -> None:
         super().__init__(desk.question, layout(desk.pipeline).actions)
-        self.desk, self.weight, self._choose = desk, weight, choose
+        self.desk, self.weight, self._choose, self._by_rule = desk, weight, choose, by_rule
         self.workflow = WORKFLOWS[desk.pipeline.kind](desk)
         self.pending: View | None = None
         self._work = self.workflow.run()
@@ -54,6 +59,8 @@ class PipelineEpisode(BaseEpisode):
         self.pending, self._batch, self._replies = None, [], {}
         try:
             wanted = self._work.send(given)
+            while self._by_rule and isinstance(wanted, Choice):
+                wanted = self._work.send(wanted.rule)
         except StopIteration as done:
             self._ending = done.value
             return

@@ -35,13 +35,18 @@ class Maven:
 
     def run(self) -> Work[Ending | None]:
         board = self.board
-        if (yield from self._route()) == "full" and (yield from self._anchor()):
-            yield from self._deliberate()
-        if board.draft is None:
-            self.desk.keep_for()
-            self.stopped = "fast path"
-            self._adopt("fast", (yield from self.desk.delegate("fast", self._fast)))
-        if board.draft is None:
+        first = yield from self._route()
+        for path in sorted(("fast", "full"), key=lambda path: path != first):  # the other, if the first gives no answer
+            if path == "fast":
+                self.stopped = "fast path"
+                self._adopt("fast", (yield from self.desk.delegate("fast", self._fast)))
+            elif (
+                self.pipeline.style != "single" and not self.desk.obstacle("intuition") and (yield from self._anchor())
+            ):
+                yield from self._deliberate()
+            if board.draft:
+                break
+        else:
             self.stopped = "no valid answer"
             return None
         polished = board.by("polish")  # a polish rewords the reasoning, and cannot change the answer

@@ -50,21 +50,30 @@ class PipelineRouter(BaseRouter):
         budget: float | None = None,
         unavailable: Iterable[str] = (),
         price_factors: Mapping[str, float] | None = None,
-        halting: bool = False,
     ) -> PipelineEpisode:
-        """Begin an episode, on the same terms as a pool's. A `halting` one leaves its decisions to its caller."""
+        """Begin an episode, on the same terms as a pool's."""
+        weight, without = (
+            self.checked_weight(cost_weight),
+            [unavailable] if isinstance(unavailable, str) else list(unavailable),
+        )
+        desk = self.desk(question, budget, without, price_factors)
+        return self._started(
+            PipelineEpisode(desk, weight, self.choose),
+            cost_weight=weight,
+            budget=None if desk.budget == math.inf else desk.budget,
+            unavailable=without,
+            price_factors=desk.prices,
+        )
+
+    def desk(
+        self, question: str, budget: float | None, unavailable: Iterable[str], price_factors: Mapping[str, float] | None
+    ) -> Desk:
         if not isinstance(question, str):
             raise PuppeteerError(f"the question must be text, not {type(question).__name__}")
-        known, weight = self.pipeline.known, self.checked_weight(cost_weight)
-        without = [unavailable] if isinstance(unavailable, str) else list(unavailable)
+        known = self.pipeline.known
         limit = math.inf if budget is None or budget == math.inf else amount("the budget", budget)
         prices = {known(name): amount(f"the price factor of {name}", f) for name, f in (price_factors or {}).items()}
-        desk = Desk(self.pipeline, self.pools, question, limit, set(map(known, without)), prices)
-        episode = PipelineEpisode(desk, weight, None if halting else self.choose)
-        if halting:
-            return episode
-        limited = None if limit == math.inf else limit
-        return self._started(episode, cost_weight=weight, budget=limited, unavailable=without, price_factors=prices)
+        return Desk(self.pipeline, self.pools, question, limit, set(map(known, unavailable)), prices)
 
     def choose(self, seen: View) -> np.ndarray:
         return super().choose(seen) if self.network else rules_action(seen)

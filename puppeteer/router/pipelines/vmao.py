@@ -4,7 +4,7 @@ Each decision names what the paper's rules would do. A policy may do otherwise, 
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import ClassVar
 
@@ -12,6 +12,7 @@ from .desk import Desk, Work, together
 from .ending import Ending, answer_field, bullets, check_answer, long_text
 from .gate import PERCENT, Schema, listing, one_of, record
 from .plan import TIERS, Attempt, Node, Plan, batches, check_plan, passages_of, plan_schema, trail, verdict_schema
+from .standing import FACTS, facts_of, take_stock
 from .synthesis import synthesise
 
 _OTHERS = 300  # characters of each other result that a verifier sees, to find contradictions
@@ -38,17 +39,14 @@ class Vmao:
         "summarise",
         "synthesise",
     )
-    FACTS: ClassVar[tuple[str, ...]] = (
-        *("iteration", "nodes", "assurance", "least assurance", "verified", "coverage", "confidence", "gain"),
-        *("open", "gaps", "priority", "dependencies", "dependents", "attempts", "last rank", "own assurance"),
-        *("own verified", "own coverage", "own confidence", "told to retry", "told to escalate"),
-    )
+    FACTS: ClassVar[tuple[str, ...]] = ("iteration", "gain", *FACTS)
 
     def __init__(self, desk: Desk) -> None:
         self.desk, self.pipeline, self.settings = desk, desk.pipeline, desk.pipeline.settings
         self.plan: Plan = {}
         self.stopped = ""  # why the iterations ended
         self.iterations = 0
+        self._verdict = verdict_schema(self.pipeline)
 
     def run(self) -> Work[Ending | None]:
         yield from self._begin()
@@ -58,12 +56,12 @@ class Vmao:
             self.desk.facts["iteration"] = self.iterations - 1
             changed = []
             for batch in batches(self.plan, due, self.settings["parallel"]):
-                self._take_stock()
+                take_stock(self.desk, self.plan)
                 changed += yield from together(map(self._execute, batch))
-            self._take_stock()
+            take_stock(self.desk, self.plan)
             for start in range(0, len(changed), self.settings["parallel"]):
                 yield from together(map(self._verify, filter(None, changed[start : start + self.settings["parallel"]])))
-            coverage, confidence = self._take_stock()
+            coverage, confidence = take_stock(self.desk, self.plan)
             due = yield from self._review(coverage, confidence, coverage - before)
             before = coverage
         return (yield from synthesise(self.desk, self.plan))
@@ -108,7 +106,7 @@ class Vmao:
             partial(self._attempt, node),
             rule=rule,
             optional=bool(node.attempts),
-            facts=self._facts_of(node),
+            facts=facts_of(node, self.plan, self.pipeline),
         )
         if attempt is None:
             return None
@@ -117,7 +115,9 @@ class Vmao:
         if len(node.attempts) > 1:
             values = {"sub_question": node.question, "attempts": node.answer}
             schema = record(answer=self._answer_field(node))
-            said = yield from self.desk.consult("merge", schema, values, optional=True, facts=self._facts_of(node))
+            said = yield from self.desk.consult(
+                "merge", schema, values, optional=True, facts=facts_of(node, self.plan, self.pipeline)
+            )
             node.merged = said.message["answer"] if said else None
         return node
 
@@ -163,13 +163,13 @@ class Vmao:
         }
         said = yield from self.desk.consult(
             "verify",
-            verdict_schema(self.pipeline),
+            self._verdict,
             values,
             rule=self.desk.usual_agent("verify", "verifier_below_strongest")
             if self.pipeline.style == "rules"
             else None,
             optional=True,
-            facts=self._facts_of(node),
+            facts=facts_of(node, self.plan, self.pipeline),
             excluded=dict.fromkeys(own, "the executor's model") if self.settings["independent"] else None,
         )
         if said:
@@ -210,43 +210,3 @@ class Vmao:
         if confidence + margin >= settings["confidence"] and coverage + margin >= settings["confident_coverage"]:
             return "high confidence"
         return "diminishing returns" if gain + margin < settings["least_gain"] else None
-
-    def _take_stock(self) -> tuple[float, float]:
-        """Tell the policy how things stand. Coverage and confidence are means over all nodes, and 0 unverified."""
-        nodes = self.plan.values()
-        verdicts = [verdict for node in nodes if (verdict := node.verdict)]
-        coverage, confidence = (sum(v[key] for v in verdicts) / 100 / len(nodes) for key in ("coverage", "confidence"))
-        own = [_assurance(node.attempts) for node in nodes if node.attempts] or [0]
-        self.desk.facts |= {
-            "nodes": len(nodes) / 4 - 1,
-            "assurance": sum(own) / len(own),
-            "least assurance": min(own),
-            "verified": len(verdicts) / len(nodes),
-            "coverage": coverage,
-            "confidence": confidence,
-            "open": 2 * sum(node.advice in ("retry", "escalate") for node in nodes) / len(nodes),
-            "gaps": math.log1p(sum(len(node.gaps) for node in nodes)),
-        }
-        return coverage, confidence
-
-    def _facts_of(self, node: Node) -> dict[str, float]:
-        agents, verdict = self.pipeline.cast[node.agent_type], node.verdict
-        return {
-            "priority": node.priority / 5 - 1,
-            "dependencies": math.log1p(len(node.dependencies)),
-            "dependents": math.log1p(sum(node.id in other.dependencies for other in self.plan.values())),
-            "attempts": len(node.attempts),
-            "last rank": 2 * (agents.index(node.attempts[-1].agent) + 1) / len(agents) if node.attempts else 0,
-            "own assurance": _assurance(node.attempts),
-            "own verified": verdict is not None,
-            "own coverage": verdict["coverage"] / 50 - 1 if verdict else 0,
-            "own confidence": verdict["confidence"] / 50 - 1 if verdict else 0,
-            "told to retry": node.advice == "retry",
-            "told to escalate": node.advice == "escalate",
-        }
-
-
-def _assurance(attempts: Sequence[Attempt]) -> float:
-    """The executor's own confidence in its latest answer, from −2 to 2; 0 if it gave none."""
-    confidence = attempts[-1].confidence if attempts else None
-    return 0 if confidence is None else confidence / 25 - 2

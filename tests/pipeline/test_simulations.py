@@ -1,0 +1,131 @@
+"""vmao-sim and maven-sim: that they stay as they were fixed, that a router learns on them, and their Gymnasium form."""
+
+import asyncio
+import csv
+import json
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+from puppeteer import PuppeteerError, Router
+from puppeteer.evaluation.summary import summary
+from puppeteer.evaluation.tuned_rules import tune
+from puppeteer.pool.environment import load_environment
+from puppeteer.pool.pipelines import rules_router
+from puppeteer.recording.caller import Store, open_caller
+from puppeteer.recording.stage import Stage, Start, means
+from puppeteer.training.ppo import GroupPPO
+from puppeteer.training.run import train
+from puppeteer.training.settings import TrainSettings
+from scripts.simulated_tasks import rows
+from tests.pool.test_docs import blocks
+
+BRIEF = {"pilot": 10, "rounds": 2, "groups": 4, "test_tasks": 10}
+
+
+@pytest.fixture(scope="module", params=["vmao", "maven"])
+def sim(request):
+    env = load_environment(f"{request.param}-sim")
+    return env, rules_router(env), [Start(task) for task in env.tasks()[:60]]
+
+
+def played(env, router, starts):
+    return asyncio.run(Stage(env, router, None).play(router, starts))
+
+
+def trained(name, out, **settings):
+    values = {"env": name, "out": out, "simulation": BRIEF, "eval": {"tuning_tasks": 0}}
+    return train(TrainSettings.checked(values | settings, "test"))
+
+
+def test_the_tasks_are_those_of_their_script(sim):
+    env, rules, _ = sim
+    with (env.folder / "tasks.csv").open(newline="") as file:
+        assert list(csv.reader(file)) == list(rows(rules.pipeline.kind))
+
+
+def test_the_simulations_have_not_changed(sim):
+    """Published figures rest on them. A change to a world, its prompts or the rules shows here."""
+    env, rules, starts = sim
+    fixed = {"vmao": (0.84781, 0.10314), "maven": (0.96667, 0.05304)}
+    assert means(played(env, rules, starts)) == pytest.approx(fixed[rules.pipeline.kind], rel=1e-4)
+
+
+def test_episodes_in_step_are_those_that_the_caller_gives(sim):
+    env, rules, starts = sim
+
+    async def through_the_caller():
+        async with open_caller(env, store=Store()) as caller:
+            return await Stage(env, rules, caller, 8).play(rules, starts[:10])
+
+    for live, direct in zip(asyncio.run(through_the_caller()), played(env, rules, starts[:10]), strict=True):
+        assert (live.score, live.returned, sorted(live.costs)) == (direct.score, direct.returned, sorted(direct.costs))
+
+
+def test_an_untrained_network_follows_the_rules(sim):
+    env, rules, starts = sim
+    settings = TrainSettings()
+    network = GroupPPO(rules.layout, settings.policy, settings.algorithm).network.arrays()
+    assert played(env, rules.changed(network=network), starts[:20]) == played(env, rules, starts[:20])
+
+
+def test_it_is_a_gymnasium_environment_whose_rewards_add_up(sim):
+    loaded, rules, starts = sim
+    with gymnasium.make("Puppeteer-v0", env=loaded.name, pilot=5) as env:
+        check_env(env.unwrapped, skip_render_check=True)
+        info, total, done = env.reset(options={"task_id": "t0001", "cost_weight": 0.1})[1], 0, False
+        while not done:
+            observation, reward, done, truncated, info = env.step(info["rules_action"])
+            total += reward
+            assert (observation in env.observation_space, truncated) == (True, False)
+        (episode,) = played(loaded, rules, starts[1:2])
+        assert total == pytest.approx(episode.score - 0.1 * sum(episode.costs) / env.unwrapped.rules.pipeline.cost_unit)
+        assert "Stopped after" in info["audit"]
+        masked = np.argmin(env.reset(seed=0)[1]["action_mask"])
+        *outcome, info = env.step(masked)[1:]
+        assert (outcome, info["illegal"]) == ([0, True, False], True)
+
+
+def test_a_run_is_labelled_a_simulation_and_repeats_exactly(tmp_path):
+    results = trained("maven-sim", tmp_path / "first")
+    assert "maven-sim (a simulation, with no language model)" in summary(results)
+    assert "a simulation" in (tmp_path / "first" / "report.html").read_text()
+    trained("maven-sim", tmp_path / "second")
+    assert Router.load(tmp_path / "first").fingerprint == Router.load(tmp_path / "second").fingerprint
+    assert not load_environment("maven-sim").recording_path.exists()
+    with pytest.raises(PuppeteerError, match="trained for a vmao workflow"):
+        trained("vmao-sim", tmp_path / "third", warm_start=tmp_path / "first")
+
+
+@pytest.mark.parametrize("setting", [{"folds": 3}, {"online": {"rounds": 3}}, {"algorithm": {"rounds": 3}}])
+def test_a_setting_that_would_do_nothing_is_refused(tmp_path, setting):
+    with pytest.raises(PuppeteerError, match=r"has no effect on this pipeline; .* simulation\.rounds"):
+        trained("maven-sim", tmp_path, **setting)
+
+
+def test_tuning_finds_the_best_rules_for_each_weight_within_the_hard_limits():
+    pipeline = rules_router(load_environment("maven-sim")).pipeline.variant(max_rounds=2)
+
+    async def measure(_, changes):
+        settings = pipeline.settings | dict(changes)
+        return 0.1 * settings["max_rounds"] - 0.01 * abs(settings["lenses"] - 2), settings["max_rounds"]
+
+    found = asyncio.run(tune(pipeline, "rules", [0.01, 0.3], measure))
+    assert found == [(("lenses", 2),), (("lenses", 2), ("max_rounds", 1))]
+
+
+@pytest.mark.slow
+def test_a_short_run_beats_the_rules(tmp_path):
+    trained("maven-sim", tmp_path, simulation={"rounds": 40, "test_tasks": 300}, eval={"tuning_tasks": 30})
+    results = json.loads((tmp_path / "eval.json").read_text())
+    assert results["policies"]["rules"]["router_lead"]["low"] > 0
+    assert results["against_rules"]["cost_weight"] in [
+        point["cost_weight"] for point in results["policies"]["rules"]["curve"]
+    ]
+
+
+def test_the_example_in_the_docs_runs():
+    exec(blocks("pipelines.md", "python")[0], names := {})
+    assert (names["episode"].answer, names["terminated"]) == ("B", False)
