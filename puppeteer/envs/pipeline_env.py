@@ -1,10 +1,11 @@
 """VMAO or MAVEN as a Gymnasium environment. It is the stage, with one episode at a time."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium
 import numpy as np
@@ -21,6 +22,8 @@ from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.network import View
 from puppeteer.router.pipelines.features import rules_action
 from puppeteer.tasks.task import in_hash_order
+
+T = TypeVar("T")
 
 
 class PipelineEnv(gymnasium.Env[np.ndarray, np.int64]):
@@ -52,7 +55,7 @@ class PipelineEnv(gymnasium.Env[np.ndarray, np.int64]):
         self.layout = rules.layout
         self.observation_space, self.action_space = spaces_of(self.layout)
         self._loop, self._opened, self._over = asyncio.new_event_loop(), AsyncExitStack(), True
-        self._run = self._loop.run_until_complete
+        self._thread = ThreadPoolExecutor(1)  # the caller's own may be running a loop, as a notebook's is
         try:
             opening = open_stage(loaded, rules, max_spend=max_spend, callables=callables)
             self._stage = self._run(self._opened.enter_async_context(opening))
@@ -124,6 +127,10 @@ class PipelineEnv(gymnasium.Env[np.ndarray, np.int64]):
         if not self._loop.is_closed():
             self._run(self._opened.aclose())
             self._loop.close()
+            self._thread.shutdown()
+
+    def _run(self, work: Awaitable[T]) -> T:
+        return self._thread.submit(self._loop.run_until_complete, work).result()
 
     def _look(self, facts: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
         rule = int(rules_action(self._seen)[0])

@@ -16,6 +16,7 @@ from puppeteer.evaluation.results import results_of
 from puppeteer.evaluation.settings import CURVE_WEIGHTS, EvalSettings
 from puppeteer.evaluation.trial import Source, Trial, run_trial
 from puppeteer.pool.environment import Environment
+from puppeteer.pool.pipelines import at_prices_of
 from puppeteer.recording.estimate import episode_cost
 from puppeteer.recording.replay import read_recorded
 from puppeteer.recording.spending import agreed_limit
@@ -49,6 +50,7 @@ async def _pipeline_trial(
     if not router.network:  # a fixed policy serves any weight, and would be charted over all of them
         router = router.changed(weight_range=(CURVE_WEIGHTS[0], max(CURVE_WEIGHTS[-1], *settings.cost_weights)))
     settings.all_weights(router.weight_range)  # refused before anything is paid for
+    router = at_prices_of(env, router)
     splits = Splits.of(env, settings).without(router.trained_on)
     limit = agreed_limit(env, max_spend, lambda: episodes_in_trial(splits) * episode_cost(env))
     async with open_stage(env, router, max_spend=limit, **calling) as stage:

@@ -69,6 +69,8 @@ def episodes_in_trial(splits: Splits) -> int:
 
 async def pipeline_trial(stage: Stage, router: PipelineRouter, splits: Splits, settings: EvalSettings) -> Result:
     unit, weights = router.pipeline.cost_unit, settings.all_weights(router.weight_range)
+    # Each weight costs episodes, and those far below the highest all call for the same ones.
+    weights = [weight for weight in weights if weight in settings.cost_weights or 10 * weight >= weights[-1]]
     known: dict[tuple[Any, ...], Episodes] = {}
 
     async def play(tasks: list[Task], style: str, changes: Changes = (), weight: float | None = None) -> Episodes:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from string import Template
 
+import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from puppeteer.models.tokens import DEFAULT_MAX_TOKENS
@@ -55,7 +56,8 @@ def rules_router(env: Environment) -> PipelineRouter:
         cost_unit=_CALLS * max(seat.per_call + seat.per_token * USUAL_TOKENS for seat in seats.values()) or 1.0,
         pools={name: router.checked_weight(spec.routers[name].cost_weight) for name, router in pools.items()},
     )
-    return PipelineRouter(pipeline, pools)
+    seen = np.concatenate([np.zeros(0, np.uint64), *(router.trained_on for router in pools.values())])
+    return PipelineRouter(pipeline, pools, trained_on=np.unique(seen))
 
 
 def fixed_policies(env: Environment) -> list[PipelineRouter]:
@@ -77,12 +79,27 @@ def pipeline_agents(router: PipelineRouter, env: Environment) -> dict[str, Agent
             agents.setdefault(tool, replace(agent, name=tool, spec=AgentSpec(tool=tool)))
     if missing := [name for name in router.agents if name not in agents]:
         raise PuppeteerError(f"the router calls {missing[0]}, but {env.name} has only {', '.join(agents)}")
+    for name in router.agents:
+        if (most := _seat(agents[name], False).max_tokens) > (known := router.pipeline.seats[name].max_tokens):
+            raise PuppeteerError(
+                f"in {env.name}, {name} may write {most} tokens, but the router's token limit counts on "
+                f"{known}; set max_tokens to {known} or less, or train again"
+            )
     for pool in (inner.pool for inner in router.pools.values()):
         for name, reads in zip(pool.agents, pool.reads, strict=True):
             if agents[name].spec.reads != reads:
                 raise PuppeteerError(f"in {env.name}, {name} must have `reads: {reads}`, as when its pool was trained")
             agents[name] = replace(agents[name], extractor=pool.extractor or "text")
     return agents
+
+
+def at_prices_of(env: Environment, router: PipelineRouter) -> PipelineRouter:
+    """The router, told of the prices and models that its agents now have."""
+    agents, seats = pipeline_agents(router, env), router.pipeline.seats
+    now = {
+        name: replace(_seat(agents[name], False), tool=seats[name].tool) for name in router.agents if seats[name].model
+    }
+    return router.changed(pipeline=replace(router.pipeline, seats={**seats, **now}))
 
 
 def load_prompts(folder: Path, kind: str) -> Prompts:

@@ -43,7 +43,7 @@ class PipelineRun:
         _refuse_idle_settings(settings, "simulation" if env.simulated else "online")
         self.rules = rules_router(env)
         splits = Splits.of(env, settings.eval)
-        self.trained_on = np.unique(hash_questions(task.question for task in splits.train))
+        self.trained_on = np.union1d(self.rules.trained_on, hash_questions(task.question for task in splits.train))
         splits = splits.without(self.trained_on)
         self.splits = replace(splits, test=splits.test[: self.online.test_tasks])
         if not splits.train:
@@ -82,7 +82,10 @@ class PipelineRun:
     async def _learn(self, stage: Stage, rules: PipelineRouter) -> tuple[PipelineRouter, dict[str, Any]]:
         settings, pipeline = self.settings, rules.pipeline
         device = chosen_device(settings.device)
-        learner = GroupPPO(rules.layout, settings.policy, settings.algorithm, settings.seed, device)
+        algorithm = settings.algorithm
+        if self.env.simulated:
+            algorithm = algorithm.model_copy(update={"epochs": settings.simulation.epochs})
+        learner = GroupPPO(rules.layout, settings.policy, algorithm, settings.seed, device)
         progress = run_folder.Progress(self.out, learner)
         if settings.warm_start and learner.round == 0:
             earlier = warm_router(settings, pipeline.kind)
@@ -120,7 +123,7 @@ def _refuse_idle_settings(settings: TrainSettings, section: str) -> None:
     ]
     idle += [
         f"algorithm.{name}"
-        for name in ("rounds", "groups", "group_size", "imitation")
+        for name in ("rounds", "groups", "group_size", "imitation", *["epochs"] * (section == "simulation"))
         if getattr(settings.algorithm, name) != getattr(plain.algorithm, name)
     ]
     if idle := [name for name in idle if name != section]:

@@ -34,11 +34,15 @@ class Simulated(Online):
 
     test_tasks: PositiveInt = 1000
     """The test tasks on which the router is compared with the baselines."""
-    rounds: PositiveInt = 100
+    rounds: PositiveInt = 120
     """Each round plays a batch of episodes, then learns from them."""
-    groups: PositiveInt = 64
+    groups: PositiveInt = 24
     """Tasks in a round."""
-    pace: PositiveFloat = 1.0
+    group_size: Annotated[int, Field(ge=2)] = 8
+    """Episodes on each."""
+    epochs: PositiveInt = 4
+    """Passes over a round's episodes, in place of algorithm.epochs."""
+    pace: PositiveFloat = 1.5
     """The learning rate and entropy bonus of the first round, as a share of the algorithm's."""
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from puppeteer import PuppeteerError, Router
-from puppeteer.pool.pipelines import pipeline_agents, rules_router
+from puppeteer.pool.pipelines import at_prices_of, pipeline_agents, rules_router
 from puppeteer.router.pipelines.router import PipelineRouter
 from tests.pipelines import MAVEN, QUESTION, VMAO, Run, environment, node, plan, rules, ruling, verdict
 
@@ -81,6 +81,16 @@ def test_a_saved_router_resumes_an_episode_whatever_the_order_of_the_replies(fix
     assert (episode.answer, episode.audit) == ("4", Run(fixed).audit)
 
 
+def test_an_environment_must_match_the_router_but_may_have_new_prices(fixed, tmp_path):
+    kind = fixed.pipeline.kind
+    dearer = {name: {"kind": "callable", "name": name, "price": {"call": 100}} for name in fixed.agents}
+    assert Run(at_prices_of(environment(tmp_path, kind, models=dearer), fixed).fixed("single")).episode.cost == 100
+    with pytest.raises(PuppeteerError, match="set max_tokens to 100 or less"):
+        pipeline_agents(fixed, environment(tmp_path, kind, extra={"agents": {"weak": {"model": "weak"}}}))
+    with pytest.raises(PuppeteerError, match=f"the router is for {kind}"):
+        pipeline_agents(fixed, environment(tmp_path, {"vmao": "maven", "maven": "vmao"}[kind]))
+
+
 def test_bad_conditions_are_named(fixed):
     with pytest.raises(PuppeteerError, match='knows no agent "huge"'):
         fixed.start(QUESTION, unavailable=["huge"])
@@ -98,6 +108,8 @@ def test_a_pool_router_executes_and_is_saved_with_the_pipeline(tmp_path, router,
     rules_router(env).save(tmp_path / "saved")
     loaded = Router.load(tmp_path / "saved")
     assert set(router.agents) < set(loaded.agents) <= set(pipeline_agents(loaded, env))
+
+    assert loaded.trained_on.tolist() == router.trained_on.tolist() != []  # so an evaluation leaves those tasks out
 
     run = Run(loaded, pool="Answer: 17", assess={"complexity": 1})
     alone = loaded.pools["pool"].start("Part a?" if kind == "vmao" else QUESTION)

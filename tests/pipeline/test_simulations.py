@@ -88,6 +88,14 @@ def test_it_is_a_gymnasium_environment_whose_rewards_add_up(sim):
         assert (outcome, info["illegal"]) == ([0, True, False], True)
 
 
+def test_the_gymnasium_environment_runs_where_a_loop_is_running():
+    async def as_in_a_notebook():
+        with gymnasium.make("Puppeteer-v0", env="maven-sim", pilot=1) as env:
+            return env.step(env.reset(seed=0)[1]["rules_action"])
+
+    assert asyncio.run(as_in_a_notebook())[1] < 0
+
+
 def test_a_run_is_labelled_a_simulation_and_repeats_exactly(tmp_path):
     results = trained("maven-sim", tmp_path / "first")
     assert "maven-sim (a simulation, with no language model)" in summary(results)
