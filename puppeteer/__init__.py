@@ -16,7 +16,8 @@ _PUBLIC = {
 }
 __all__ = list(_PUBLIC)
 
-gymnasium.register("Puppeteer-v0", entry_point="puppeteer.envs.making:make")
+# Without Gymnasium's default wrappers, which would hide `action_masks`.
+gymnasium.register("Puppeteer-v0", "puppeteer.envs.making:make", order_enforce=False, disable_env_checker=True)
 
 
 def __getattr__(name: str) -> Any:

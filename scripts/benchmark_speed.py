@@ -114,6 +114,8 @@ def measure(replay: Replay, stock_steps: int = STOCK_STEPS) -> dict[str, Any]:
         unaided = seconds_to(replay, target, Training.model_validate({"algorithm": {"imitation": 0}}))
     return {
         "steps_vs_tuned_stock": figures["steps_per_second"] / figures["tuned_stock_steps_per_second"],
+        "distinct_states_vs_tuned_stock": figures["distinct_states_per_second"]
+        / figures["tuned_stock_steps_per_second"],
         "steps_vs_batched_stock": figures["steps_per_second"] / figures["batched_stock_steps_per_second"],
         "time_to_quality_vs_stock": stock_seconds / ours if ours else 0.0,
         **figures,

@@ -1,6 +1,7 @@
 """Each baseline at its best for each cost weight, on tasks that must not be the ones it is then measured on."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -15,13 +16,18 @@ class Tuner:
     """Tunes on `tasks`, which must be covered, with the agents that are `available` at relative prices `price`."""
 
     def __init__(
-        self, replay: Replay, tasks: np.ndarray, available: bool | np.ndarray = True, price: float | np.ndarray = 1.0
+        self,
+        replay: Replay,
+        tasks: np.ndarray,
+        available: bool | np.ndarray = True,
+        price: float | np.ndarray = 1.0,
+        budget: float = np.inf,
     ) -> None:
-        self.replay, self.tasks, self.pool = replay, tasks, replay.pool
+        self.replay, self.tasks, self.pool, self.budget = replay, tasks, replay.pool, budget
         self.available, self.price = (np.full(len(self.pool.agents), value) for value in (available, price))
         self._drafters = np.flatnonzero(self.available & ~self.pool.readers).tolist()
         self._readers = np.flatnonzero(self.available & self.pool.readers).tolist()
-        self._start = replay.start(tasks, 1.0, available=self.available, price=self.price)
+        self._start = replay.start(tasks, 1.0, budget, self.available, self.price)
         self._means: dict[Cascade, tuple[float, float]] = {}
 
     def utility(self, cascade: Cascade, weight: float) -> float:
@@ -62,6 +68,11 @@ class Tuner:
 
     def cascades(self, weights: Sequence[float]) -> list[Cascade]:
         found = search_cascades(self.replay, self.tasks, weights, self.available, self.price)
+        if self.budget < np.inf:
+            # A budget cuts a cascade short, which the exact search cannot see; then the last answer may be the worst.
+            starts = [*found, *map(self.best_single, weights), *self._votes]
+            starts += [replace(cascade, vote=True) for cascade in found]
+            return [self._climb(self.best(starts, weight), weight) for weight in weights]
         if not self._readers:
             return found
         # What a reader says depends on its draft, so cascades with readers are found by climbing from several starts.
@@ -89,5 +100,7 @@ class Tuner:
         for at in range(len(order) + 1):
             for put in [(), *((agent,) for agent in self._drafters + self._readers)]:
                 for changed in (order[:at] + put + order[at:], order[:at] + put + order[at + 1 :]):
-                    if 1 < len(changed) <= 4 and changed[0] in self._drafters and set(changed) & set(self._readers):
-                        yield from (Cascade(self.pool, changed, agree) for agree in (None, 2, 3)[: len(changed) - 1])
+                    unsearched = self.budget < np.inf or set(changed) & set(self._readers)
+                    if 1 < len(changed) <= 4 and changed[0] in self._drafters and unsearched:
+                        for agree in (None, 2, 3)[: len(changed) - 1]:
+                            yield Cascade(self.pool, changed, agree, cascade.vote)

@@ -78,12 +78,10 @@ def _follow_prices(replay: Replay) -> None:
         np.bincount(agent[rows], cost, len(replay.pool.agents))
         for cost in (replay.cost[rows], replay.readings.cost[task[rows], agent[rows]])
     )
-    factor = np.divide(paid, expected, np.ones(len(paid)), where=expected > 0)
-    changed = (factor > _SAME_PRICE) | (factor < 1 / _SAME_PRICE)
+    changed = (paid > expected * _SAME_PRICE) | (paid < expected / _SAME_PRICE)
+    cost = replay.readings.cost.copy()
     for index in np.flatnonzero(changed):
-        log.info(
-            "%s costs %.2g× what the router expects, and the router is told so",
-            replay.pool.agents[index],
-            factor[index],
-        )
-    replay.readings = replace(replay.readings, cost=replay.readings.cost * np.where(changed, factor, 1))
+        log.info("The price of %s has changed, and the router is told so", replay.pool.agents[index])
+        shape = cost[:, index] if expected[index] else np.ones(len(cost))  # it may have been free
+        cost[:, index] = shape * paid[index] / shape[task[rows[agent[rows] == index]]].sum()
+    replay.readings = replace(replay.readings, cost=cost)

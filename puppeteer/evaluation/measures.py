@@ -9,14 +9,18 @@ RESAMPLES = 1000
 K = TypeVar("K")
 
 
-def resampled_means(columns: Mapping[K, np.ndarray]) -> dict[K, np.ndarray]:
-    """For each column of values per task, [1 + RESAMPLES]: its mean, then its mean in each resample."""
-    values = np.array(list(columns.values()), np.float32).T
-    tasks, rng = len(values), np.random.default_rng(0)
-    means = [np.array([[column.mean() for column in columns.values()]])]
+def resampled_means(columns: Mapping[K, np.ndarray], questions: np.ndarray | None = None) -> dict[K, np.ndarray]:
+    """For each column of values per task, [1 + RESAMPLES]: its mean, then its mean in each resample.
+
+    Tasks with the same entry in `questions` are drawn together, as repeats are not independent evidence.
+    """
+    values, rng = np.array(list(columns.values()), np.float32).T, np.random.default_rng(0)
+    distinct, question = np.unique(np.arange(len(values)) if questions is None else questions, return_inverse=True)
+    size, means = len(distinct), [np.array([[column.mean() for column in columns.values()]])]
     for _ in range(RESAMPLES // 50):
-        counts = [np.bincount(rng.integers(tasks, size=tasks), minlength=tasks) for _ in range(50)]
-        means.append(np.array(counts, np.float32) @ values / tasks)
+        drawn = [np.bincount(rng.integers(size, size=size), minlength=size)[question] for _ in range(50)]
+        counts = np.array(drawn, np.float32)
+        means.append(counts @ values / counts.sum(1, keepdims=True))
     return dict(zip(columns, np.concatenate(means).T, strict=True))
 
 

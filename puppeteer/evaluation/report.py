@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from typing import Any
 
 from jinja2 import Environment, PackageLoader
@@ -61,6 +62,8 @@ def cost_quality_chart(results: dict[str, Any]) -> Figure:
 
 def _embedded(figure: Figure) -> str:
     image = io.BytesIO()
-    with rc_context({"svg.hashsalt": "report"}):  # with no date and no random ids, equal runs give equal files
+    # With no date and no random ids, equal runs give equal files. The browser draws the text, in any script.
+    with rc_context({"svg.hashsalt": "report", "svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(image, format="svg", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"

@@ -8,6 +8,7 @@ import numpy as np
 from puppeteer.evaluation.graph import agent_graph
 from puppeteer.evaluation.measures import resampled_means, saving, with_interval
 from puppeteer.evaluation.trial import LEARNED, ORACLE, Source, Trial
+from puppeteer.fitting.estimates import first_asked
 from puppeteer.rollout.play import Outcomes
 
 FORMAT_VERSION = 1
@@ -19,8 +20,9 @@ def results_of(trial: Trial, replay: Source, name: str, cost_weights: Sequence[f
     pool, chosen = replay.pool, [trial.weights.index(weight) for weight in cost_weights]
     # A fixed policy has one outcome for many weights, and is resampled once.
     distinct = {id(one): one for outcomes in [*trial.outcomes.values(), [trial.of_reference]] for one in outcomes}
+    questions = first_asked(replay.recorded)[trial.tasks]
     means = resampled_means(
-        {(key, part): getattr(one, part) for key, one in distinct.items() for part in ("score", "cost")}
+        {(key, part): getattr(one, part) for key, one in distinct.items() for part in ("score", "cost")}, questions
     )
     target, spend = means[id(trial.of_reference), "score"], means[id(trial.of_reference), "cost"]
 
@@ -62,7 +64,7 @@ def results_of(trial: Trial, replay: Source, name: str, cost_weights: Sequence[f
     return {
         "format": FORMAT_VERSION,
         "env": name,
-        "verdict": verdict(rival, policies[rival]["router_lead"], len(trial.tasks)),
+        "verdict": verdict(rival, policies[rival]["router_lead"], len(set(questions)), selective_gaps(replay)),
         "tasks": {"compared": len(trial.tasks), "left_out": trial.left_out, "baselines_tuned_on": trial.tuned_on},
         "cost_weights": list(cost_weights),
         "cost_unit": pool.cost_unit,
@@ -73,10 +75,35 @@ def results_of(trial: Trial, replay: Source, name: str, cost_weights: Sequence[f
     }
 
 
-def verdict(rival: str, lead: dict[str, float], tasks: int) -> dict[str, Any]:
+def selective_gaps(replay: Source) -> str | None:
+    """Evidence that the fully recorded tasks are no fair sample, as when only failures went on to another agent."""
+    recorded = replay.recorded
+    covered = recorded.tasks["covered"].to_numpy()
+    task, agent, sample, score = (recorded.steps[column].to_numpy() for column in ("task", "agent", "sample", "score"))
+    for index in np.flatnonzero(~replay.pool.readers) if not covered.all() else ():
+        own = (agent == index) & (sample == 0)
+        full, partial = score[own & covered[task]], score[own & ~covered[task]]
+        if len(full) and len(partial):
+            noise = score[own].std() * np.sqrt(1 / len(full) + 1 / len(partial))
+            if abs(full.mean() - partial.mean()) > max(4 * noise, 0.03):
+                name = replay.pool.agents[index]
+                return f"{name} scores {full.mean():.0%} on them and {partial.mean():.0%} on the others"
+    return None
+
+
+def verdict(rival: str, lead: dict[str, float], tasks: int, bias: str | None = None) -> dict[str, Any]:
     """The router against the best of the baselines that could be shipped in its place."""
     figures = f"{lead['value']:+.2f} points of utility (95% interval {lead['low']:+.2f} to {lead['high']:+.2f})"
-    if tasks < FEW_TASKS:
+    if bias:
+        result, text = (
+            "unproven",
+            (
+                f"Trust neither this router nor these figures: the fully recorded tasks are no fair sample, "
+                f"since {bias}. "
+                f"Log every agent on a random sample of tasks, and import only those. Against {rival}"
+            ),
+        )
+    elif tasks < FEW_TASKS:
         result, text = "unproven", f"{tasks} tasks are too few to tell the router from the best baseline, {rival}"
     elif lead["low"] > 0.005:
         result, text = "wins", f"The router beats the best baseline, {rival}"

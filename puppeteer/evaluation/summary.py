@@ -45,7 +45,7 @@ def legend(results: dict[str, Any]) -> list[str]:
     return [
         f"Cost 1 is {results['cost_unit']:.3g} in the prices' unit. Utility is quality − 100 × weight × cost.",
         f"Saving is against {reference['agent']} at its own quality, {100 * reference['quality']:.1f}; "
-        '"-" never reaches that.',
+        + ('"-" never reaches that.' if reference["cost"] else "it is free, so nothing can be saved."),
         *([_against_rules(results["against_rules"])] if "against_rules" in results else []),
     ]
 
@@ -80,6 +80,8 @@ def _aligned(rows: list[tuple[str, ...]]) -> list[str]:
 
 
 def summary(results: dict[str, Any]) -> str:
+    if "policies" not in results:
+        return results["verdict"]["text"]
     lines = _aligned([HEADER, *table(results)])
     if per_episode := usage(results):
         lines += ["", *_aligned(per_episode)]

@@ -15,10 +15,15 @@ from puppeteer.rollout.prepare import agent_means, question_hashes
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Router
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.router.pool import Pool
+from puppeteer.router.pool import Pool, stop_with
 
 LEARNED, CASCADE, ORACLE = "learned", "cascade", "oracle"
+ABSTAINING = "cascade or no call"
 RULES, TUNED_RULES = "rules", "tuned rules"
+
+
+class Incomparable(PuppeteerError):
+    """There are no tasks on which policies can be compared fairly."""
 
 
 class Source(Protocol):
@@ -50,13 +55,16 @@ class Trial:
         def joined(by_fold: Sequence[list[Outcomes]]) -> list[Outcomes]:
             return [Outcomes.joined(parts) for parts in zip(*by_fold, strict=True)]
 
-        first = folds[0]
+        def of(fold: Self, name: str) -> list[Outcomes]:
+            return fold.outcomes.get(name) or fold.outcomes[CASCADE]  # which stands where it never abstains
+
+        first, names = folds[0], dict.fromkeys(name for fold in folds for name in fold.outcomes)
         return cls(
             np.concatenate([fold.tasks for fold in folds]),
             {reason: sum(fold.left_out[reason] for fold in folds) for reason in first.left_out},
             min(fold.tuned_on for fold in folds),
             first.weights,
-            {name: joined([fold.outcomes[name] for fold in folds]) for name in first.outcomes},
+            {name: joined([of(fold, name) for fold in folds]) for name in names},
             {},
             " / ".join(dict.fromkeys(fold.reference for fold in folds)),
             Outcomes.joined([fold.of_reference for fold in folds]),
@@ -69,14 +77,17 @@ def held_out(replay: Replay, trained_on: np.ndarray) -> tuple[np.ndarray, np.nda
     tuning, covered = replay.tasks("train", "validation", covered=True), replay.tasks("test", covered=True)
     tasks = covered[~np.isin(question_hashes(replay.recorded, covered), trained_on)]
     left_out = {"not fully recorded": len(replay.tasks("test")) - len(covered), "trained on": len(covered) - len(tasks)}
-    if not len(tasks):
-        why = ", ".join(f"{count} were {reason}" for reason, count in left_out.items() if count)
-        raise PuppeteerError(
-            f"there is no test task to compare policies on{f' ({why})' if why else ''}; each needs a call by every "
-            "agent. Add some, or train with folds=5 if the set is small"
+    if not len(tuning) or (left_out["not fully recorded"] and not len(covered)):
+        calls = np.bincount(replay.recorded.steps["agent"].to_numpy(), minlength=len(replay.pool.agents))
+        rarest = replay.pool.agents[int((calls / replay.pool.call_limits).argmin())]
+        raise Incomparable(
+            f"no {'test' if len(tuning) else 'train or validation'} task has a call by every agent, so policies cannot "
+            f"be compared; record all agents on a random sample of tasks, or remove rare ones such as {rarest}"
         )
-    if not len(tuning):
-        raise PuppeteerError("baselines cannot be tuned: no train or validation task has a call by every agent")
+    if not len(covered):
+        raise Incomparable("there are no test tasks to compare policies on; add some, or train with folds=5")
+    if not len(tasks):
+        raise Incomparable("the router has been trained on every test task, so compare policies on other tasks")
     return tuning, tasks, left_out
 
 
@@ -99,6 +110,10 @@ def run_trial(router: Router, replay: Replay, weights: Sequence[float]) -> Trial
     }
     outcomes = {LEARNED: [at_weight(router.act, router.checked_weight(weight), pool.paths) for weight in weights]}
     outcomes |= {name: list(map(fixed, cascades)) for name, cascades in tuned.items()}
+    worth = [tuner.utility(cascade, weight) > 0 for cascade, weight in zip(tuned[CASCADE], weights, strict=True)]
+    if not all(worth):  # a router could otherwise win just by declining to answer
+        idle = at_weight(lambda episodes, _: stop_with(pool, np.full(len(episodes), -1)), 1.0)
+        outcomes[ABSTAINING] = [one if pays else idle for one, pays in zip(outcomes[CASCADE], worth, strict=True)]
     outcomes["one-shot"] = [at_weight(one_shot(pool), weight) for weight in weights]
     outcomes["random"] = [at_weight(random_policy(0), 1.0)] * len(weights)
     for index, agent in enumerate(pool.agents):

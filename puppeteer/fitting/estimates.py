@@ -28,6 +28,12 @@ class Readings:
     evidence: np.ndarray  # [steps]
 
 
+def first_asked(recorded: Recorded) -> np.ndarray:
+    """[tasks]: the first task with the same question, but for letter case and spacing."""
+    plain = pl.col("question").str.to_lowercase().str.replace_all(r"\s+", "")
+    return recorded.tasks.with_row_index().select(pl.col("index").first().over(plain)).to_series().to_numpy()
+
+
 def read_all(estimates: Estimates, recorded: Recorded) -> Readings:
     prior, cost = np.zeros((2, len(recorded.tasks), len(estimates.skill)), np.float32)
     readings = Readings(prior, cost, np.zeros(len(recorded.steps), np.float32))
@@ -41,8 +47,11 @@ def fit_estimates(recorded: Recorded, train: np.ndarray, cost_unit: float) -> tu
     steps, agents = recorded.steps, len(recorded.calls)
     task, agent, score = (steps[column].to_numpy() for column in ("task", "agent", "score"))
     fitted = np.flatnonzero(train)
+    # Logs may hold a question under several task ids. Its repeats share a fold, or each would give the others away.
+    first = first_asked(recorded)
+    questions, question = np.unique(first[fitted], return_inverse=True)
     fold = np.zeros(len(train), np.intp)
-    fold[fitted] = np.random.default_rng(0).permutation(len(fitted)) % FOLDS
+    fold[fitted] = (np.random.default_rng(0).permutation(len(questions)) % FOLDS)[question]
 
     def per_cell(values: np.ndarray | None) -> np.ndarray:
         return np.bincount(task * agents + agent, values, len(train) * agents).reshape(-1, agents)[fitted]
@@ -58,7 +67,7 @@ def fit_estimates(recorded: Recorded, train: np.ndarray, cost_unit: float) -> tu
     answered = np.flatnonzero(steps["answer"].is_not_null())
     # Whole tasks are left out past the limit, since replies to one question share their words.
     share = MAX_FITTED_REPLIES / max(train[task[answered]].sum(), 1)
-    learn = (train & (np.random.default_rng(0).random(len(train)) < share))[task[answered]]
+    learn = (train & (np.random.default_rng(0).random(len(train))[first] < share))[task[answered]]
     rows = answered[learn]
     estimates, inputs = _fit_replies(estimates, recorded, rows, prior[task[rows], agent[rows]], fold[task[rows]])
     readings.evidence[rows] = estimates.from_reply_inputs(inputs, agent[rows])

@@ -21,7 +21,7 @@ class Conditions(Section):
     dropped: Share = 0.25
     """The share of episodes in which some agents are unavailable."""
     repriced: Share = 0.2
-    """The share of episodes in which each agent's price is changed at random, mostly within 3× either way."""
+    """The share of episodes in which each agent's price is changed at random, mostly within 3×, at times by 10× or more."""
     budgeted: Share = 0.1
     """The share of episodes with a budget."""
 
@@ -50,7 +50,7 @@ class Conditions(Section):
             "weight": self.weights(episodes, rng),
             "budget": np.where(budgeted, budgets, np.inf),
             "available": rng.random(shape) >= 0.25 * dropped[:, None],
-            "price": np.exp(rng.normal(size=shape) * 0.7 * repriced[:, None]),
+            "price": np.exp(rng.laplace(size=shape).clip(-5, 5) * 0.8 * repriced[:, None]),
         }
 
 

@@ -19,6 +19,8 @@ from .passages import stated, visible, without_thoughts
 # Unrelated texts differ in 32 ± 4 bits. Programs get less room, because a small edit changes what they do.
 _TOLERANCES: dict[str | None, int] = {"phrase": 16, "text": 16, "code": 8}
 _SIGNED_CHARACTERS = 20_000
+_UNSPACED = "\\u0e00-\\u0eff\\u3040-\\u30ff\\u3400-\\u9fff"  # Thai, Lao, Japanese and Chinese: a character is a word
+_WORD = rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+"
 
 _LETTER = r"(?:[\s*_$(\[{\"'`]|\\(?:text(?:bf)?|math(?:rm|bf))\{|\\\(){0,9}(?:(?i:option|choice|letter) [(*]{0,3})?"
 # "A" and "I" are words too. They name an option only before a word that cannot follow the article or the pronoun.
@@ -150,7 +152,7 @@ def signature(answer: str | None, kind: str | None = None) -> int:
         return 0
     if not tolerance(kind):
         return int.from_bytes(_digest(answer, 8)) | 1
-    words = re.findall(r"\w+|[^\w\s]" if kind == "code" else r"\w+", answer[:_SIGNED_CHARACTERS].casefold())
+    words = re.findall(rf"{_WORD}|[^\w\s]" if kind == "code" else _WORD, answer[:_SIGNED_CHARACTERS].casefold())
     # Any two long texts share their small words, and any two programs their keywords; they share few pairs.
     pairs = [] if kind == "phrase" else [f"{first} {second}" for first, second in pairwise(words)]
     directions = b"".join(_digest(feature, 64) for feature in {*words, *pairs} or {answer})

@@ -42,7 +42,9 @@ def imitate_cascade(learner: GroupPPO, replay: Replay, conditions: Conditions) -
         shown.append((seen.context, seen.rows, mask, target))
         return np.where(rng.random(len(action)) < _STRAYING, best_action(rng.random(mask.shape), mask), action)
 
-    play(replay, demonstrate, conditions.start(replay, tasks, _EPISODES, rng))
+    # These cascades suit the recorded prices. Shown under others, they would teach the network to ignore prices.
+    recorded_prices = conditions.model_copy(update={"repriced": 0})
+    play(replay, demonstrate, recorded_prices.start(replay, tasks, _EPISODES, rng))
     *seen, target = (learner.tensor(np.concatenate(column)) for column in zip(*shown, strict=True))
     optimizer = torch.optim.Adam(learner.network.weights.values(), 5e-3, fused=True)
     for batch in torch.as_tensor(rng.integers(len(target), size=(learner.algorithm.imitation, 512))):

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from puppeteer.rollout.prepare import hash_questions
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Call, Episode, Router, Step
 from puppeteer.router.errors import PuppeteerError
+from puppeteer.router.network import View
 from puppeteer.tasks.task import Task, in_hash_order
 from puppeteer.training.rounds import Ended, Rounds, drawn_starts
 from puppeteer.training.run_folder import Progress
@@ -57,6 +59,8 @@ class LiveRun:
         self.tasks = train[pilot:] or train
         self.max_spend = agreed_limit(env, settings.max_spend, self._estimate)
         self.facts: dict[str, Any] = {"calls_made": 0, "spent": 0.0}
+        # By the start that a group shares, for as long as any of its episodes runs.
+        self._firsts: WeakValueDictionary[int, Episode] = WeakValueDictionary()
 
     def _estimate(self) -> float:
         """At most: as if every task that is drawn were recorded in full."""
@@ -98,10 +102,14 @@ class LiveRun:
         self, replay: Replay, caller: Caller, starts: Sequence[Start], choose: Choose
     ) -> list[Ended | None]:
         (start,), pool = starts, replay.pool
-        conditions = (start.weight or 0, start.budget, start.unavailable, start.prices)
-        episode = Episode(
-            pool, replay.estimates, lambda seen: choose(seen, np.zeros(1, int)), start.task.question, *conditions
-        )
+
+        def decide(seen: View) -> np.ndarray:
+            return choose(seen, np.zeros(1, int))
+
+        if (first := self._firsts.get(id(start))) is None:
+            conditions = (start.weight or 0, start.budget, start.unavailable, start.prices)
+            first = self._firsts[id(start)] = Episode(pool, replay.estimates, decide, start.task.question, *conditions)
+        episode = first.twin(decide)
         charged: list[tuple[int, float]] = []
 
         async def perform(call: Call) -> Step:

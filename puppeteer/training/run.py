@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from puppeteer.evaluation.evaluate import write_results
-from puppeteer.evaluation.trial import LEARNED, Trial, held_out, run_trial
+from puppeteer.evaluation.trial import LEARNED, Incomparable, Trial, held_out, run_trial
 from puppeteer.models.function import Function
 from puppeteer.pool.environment import load_environment
 from puppeteer.recording.replay import Recorded, read_recorded
 from puppeteer.rollout.prepare import fit_replay, pool_of, question_hashes
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Router
-from puppeteer.router.errors import PuppeteerError
 from puppeteer.training import run_folder
 from puppeteer.training.settings import TrainSettings
 from puppeteer.training.trainer import Trainer, chosen_device, warm_router, with_curve
@@ -28,7 +27,10 @@ log = logging.getLogger(__name__)
 def train(
     settings: TrainSettings, command: str = "", callables: Mapping[str, Function] | None = None
 ) -> dict[str, Any]:
-    """Return the contents of eval.json. `callables` has the functions of models of kind callable, for a live run."""
+    """Return the contents of eval.json, or only a verdict if nothing can be compared.
+
+    `callables` has the functions of models of kind callable, for a live run.
+    """
     env = load_environment(settings.env)
     out = settings.folder(env.name)
     # All that can be refused is refused before anything is paid for or written.
@@ -51,7 +53,7 @@ def train(
     recorded = live.record_pilot() if live else read_recorded(env)
     pool = replace(pool_of(env, recorded), paths=settings.paths)
     replay = fit_replay(pool, _resplit(recorded, np.zeros(len(recorded.tasks), bool)) if settings.folds else recorded)
-    if not settings.folds:
+    if live:
         held_out(replay, question_hashes(recorded, replay.tasks("train")))
 
     with run_folder.locked(out):
@@ -59,19 +61,22 @@ def train(
         run_folder.check_claim(out, settings.identity() | data)
         run_folder.write_config(out, settings.model_dump(mode="json") | data)
         facts: dict[str, Any] = {}
-        if settings.folds:
-            trial = _cross_validate(replay, settings, out, weights)
-            router, facts["folds"] = Trainer(replay, settings).fit(out), settings.folds
-            router = with_curve(router, dict(zip(weights, trial.outcomes[LEARNED], strict=True)))
-        else:
-            trainer = Trainer(replay, settings)
-            router = trainer.fit(out)
-            if live:
-                router, facts["live"] = live.train(trainer, out)
-        replace(router, command=command).save(out / "router")
-        if not settings.folds:
-            trial = run_trial(Router.load(out / "router"), replay, weights)
-        log.info("The router is in %s, and the report in %s", out / "router", out / "report.html")
+        trainer = Trainer(replay, settings)
+        router = trainer.fit(out)
+        if live:
+            router, facts["live"] = live.train(trainer, out)
+        router = replace(router, command=command)
+        router.save(out / "router")
+        log.info("The router is in %s", out / "router")
+        try:
+            if settings.folds:
+                trial, facts["folds"] = _cross_validate(replay, settings, out, weights), settings.folds
+                with_curve(router, dict(zip(weights, trial.outcomes[LEARNED], strict=True))).save(out / "router")
+            else:
+                trial = run_trial(Router.load(out / "router"), replay, weights)
+        except Incomparable as why:
+            return {"env": env.name, "verdict": {"result": "unproven", "text": f"The router is untested: {why}."}}
+        log.info("The report is in %s", out / "report.html")
         return write_results(trial, replay, env.name, out, settings.eval, **facts)
 
 
@@ -79,15 +84,19 @@ def _cross_validate(whole: Replay, settings: TrainSettings, out: Path, weights: 
     """Each task is held out once, from a router, estimates and baselines that are fitted on the other folds."""
     recorded, folds = whole.recorded, settings.folds or 0
     questions, question = np.unique(question_hashes(recorded, np.arange(len(recorded.tasks))), return_inverse=True)
-    if len(questions) < folds:
-        raise PuppeteerError(
-            f"folds={folds} needs at least {folds} different questions, and there are {len(questions)}"
-        )
-    trials = []
-    for fold in range(folds):
+    trials, problem = [], Incomparable("cross-validation needs at least two different questions")
+    for fold in range(min(folds, len(questions)) if len(questions) > 1 else 0):
         log.info("Fold %d of %d", fold + 1, folds)
         replay = fit_replay(whole.pool, _resplit(recorded, question % folds == fold), whole.pool.cost_unit)
-        trials.append(run_trial(Trainer(replay, settings).fit(out / "folds" / str(fold + 1)), replay, weights))
+        trainer = Trainer(replay, settings)
+        try:
+            held_out(replay, trainer.router().trained_on)
+        except Incomparable as why:  # in sparse logs, a fold may hold no task that is fully recorded
+            problem = why
+            continue
+        trials.append(run_trial(trainer.fit(out / "folds" / str(fold + 1)), replay, weights))
+    if not trials:
+        raise problem
     return Trial.pooled(trials)
 
 

@@ -89,6 +89,15 @@ class TrainSettings(Training, _Place):
             raise ValueError("folds= needs every task recorded, so run `puppeteer record` and leave out live=true")
         return self
 
+    @model_validator(mode="after")
+    def _train_for_what_is_evaluated(self) -> Self:
+        """Where the range of weights is the default one, it grows to hold `eval.cost_weights`."""
+        if self.conditions.weight_range == Conditions().weight_range:
+            weights = [*self.conditions.weight_range, *filter(None, self.eval.cost_weights)]
+            wider = self.conditions.model_copy(update={"min_weight": min(weights), "max_weight": max(weights)})
+            object.__setattr__(self, "conditions", wider)
+        return self
+
     def folder(self, name: str) -> Path:
         return self.out or Path("runs") / (f"{name}-{self.seed}" if self.seed else name)
 

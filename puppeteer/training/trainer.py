@@ -37,6 +37,8 @@ class Trainer:
         self.learner = GroupPPO(layout(replay.pool), settings.policy, settings.algorithm, settings.seed, device)
         self._tasks = replay.tasks("train")
         self._trained_on = np.unique(question_hashes(replay.recorded, self._tasks))
+        if settings.warm_start:
+            self._trained_on = np.union1d(self._trained_on, warm_router(settings).trained_on)
 
     def fit(self, folder: Path | None = None) -> Router:
         """With a folder, write metrics and checkpoints to it, and resume from them."""

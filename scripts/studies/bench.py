@@ -103,11 +103,11 @@ def utilities(replay: Replay, policies: Sequence[Policy], **conditions: Any) -> 
     return np.mean([100 * (one.score - weight * one.cost) for one, weight in zip(played, WEIGHTS, strict=True)], 0)
 
 
-def against_cascade(replay: Replay, policy: Policy, budget: float = np.inf, **conditions: Any) -> np.ndarray:
+def against_cascade(replay: Replay, policy: Policy, **conditions: Any) -> np.ndarray:
     """[2, test tasks]: the utilities of a policy, and of the cascade that is tuned for the same conditions."""
     tuner = Tuner(replay, replay.tasks("train", "validation", covered=True), **conditions)
     pairs = ([policy] * len(WEIGHTS), tuner.cascades(WEIGHTS))
-    return np.array([utilities(replay, policies, budget=budget, **conditions) for policies in pairs])
+    return np.array([utilities(replay, policies, **conditions) for policies in pairs])
 
 
 def compared(*pairs: np.ndarray) -> Row:

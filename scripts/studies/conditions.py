@@ -11,17 +11,14 @@ from scripts.studies.bench import POOLS, WEIGHTS, Bench, Row, against_cascade, c
 
 
 def conditions(bench: Bench) -> Iterator[Row]:
-    """The cascade is retuned for each condition. Under a budget it is retuned without the agents that cost more."""
+    """The cascade is retuned for each condition."""
     for name in POOLS:
         replay, router = bench.replay(name), Router.load(bench.run(name))
         agents, rng = np.arange(len(router.agents)), np.random.default_rng(0)
         cases = {
             "each agent gone in turn": [{"available": agents != gone} for gone in agents],
             "10 draws of prices, each ⅓× to 3×": [{"price": 3 ** rng.uniform(-1, 1, len(agents))} for _ in range(10)],
-            "budgets of 0.1, 0.3 and 1 cost unit": [
-                {"budget": budget, "available": replay.estimates.mean_cost <= budget * 1.001}
-                for budget in (0.1, 0.3, 1)
-            ],
+            "budgets of 0.1, 0.3 and 1 cost unit": [{"budget": budget} for budget in (0.1, 0.3, 1)],
         }
         for label, draws in cases.items():
             pairs = [against_cascade(replay, router.act, **draw) for draw in draws]  # type: ignore[arg-type]

@@ -72,3 +72,11 @@ def test_cascades_may_use_readers_and_nothing_beats_the_oracle(readers):
         for policy in (cascade, tuner.majority_vote(weight), one_shot(readers.pool), random_policy(0)):
             other = play(readers, policy, readers.start(tasks, weight))
             assert (best.score - weight * best.cost >= other.score - weight * other.cost - 1e-9).all()
+
+
+def test_a_cascade_is_retuned_for_a_budget(tmp_path):
+    """The budget never reaches the dear agent, so the third of the cheap ones should settle a tie instead."""
+    replay = pools.replay_of(pools.imported(tmp_path, pools.logs(pools.TWO_CHEAP | {"third": (0.3, 0.7)})))
+    tasks = replay.tasks("train")
+    tuner, (unlimited,) = Tuner(replay, tasks, budget=0.5), Tuner(replay, tasks).cascades([0.01])
+    assert tuner.utility(tuner.cascades([0.01])[0], 0.01) > tuner.utility(unlimited, 0.01) + 0.02

@@ -39,7 +39,7 @@ def test_a_masked_action_ends_the_episode_with_nothing(two_cheap):
     env = gymnasium.make("Puppeteer-v0", env=two_cheap)
     _, info = env.reset(options={"task_id": "t3", "unavailable": ["dear"]})
     assert info["task_id"] == "t3"
-    assert info["action_mask"].tolist() == env.unwrapped.action_masks().tolist() == [1, 1, 0, 0, 0, 0, 1]
+    assert info["action_mask"].tolist() == env.action_masks().tolist() == [1, 1, 0, 0, 0, 0, 1]
     _, reward, terminated, _, info = env.step(2)
     assert (reward, terminated, info["illegal"], info["answer"]) == (0, True, True, None)
 

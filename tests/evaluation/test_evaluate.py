@@ -81,3 +81,28 @@ def test_markup_in_a_name_stays_text(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "&lt;script&gt;alert(1)" in page
     assert "<script" not in page
+
+
+def trained_and_evaluated(folder, calls, settings=ONE_WEIGHT):
+    env = pools.imported(folder, calls)
+    return evaluate(pools.trained(pools.replay_of(env)), env, folder, settings)
+
+
+def test_logs_of_escalated_failures_are_not_trusted_but_random_gaps_are(tmp_path):
+    calls = pools.logs({"small": (0.05, 0.8), "large": (1, 0.9)})
+    failed = (~pl.col("response").str.contains(pl.col("gold"))).first().over("task_id")
+    kept = (pl.col("agent") == "small") | pl.col("task_id").str.contains("[05]$")
+    escalated = trained_and_evaluated(tmp_path / "escalated", calls.filter(kept | failed))["verdict"]
+    assert (escalated["result"], "no fair sample, since small scores" in escalated["text"]) == ("unproven", True)
+    assert "fair sample" not in trained_and_evaluated(tmp_path / "random", calls.filter(kept))["verdict"]["text"]
+
+
+def test_a_router_cannot_win_just_by_declining_to_answer(tmp_path):
+    results = trained_and_evaluated(tmp_path, pools.logs({"a": (1, 0.06), "b": (1, 0.08)}), EvalSettings())
+    assert (results["verdict"]["against"], results["verdict"]["result"] != "wins") == ("cascade or no call", True)
+
+
+def test_an_agent_that_was_free_is_no_longer_taken_to_be(tmp_path):
+    was = pools.replay_of(pools.imported(tmp_path / "was", pools.logs({"free": (0, 0.9), "paid": (1, 0.93)}, 1500)))
+    results = on(pools.trained(was), tmp_path, pools.logs({"free": (30, 0.9), "paid": (1, 0.93)}, 300))
+    assert results["policies"]["learned"]["cost"]["value"] < 2

@@ -42,3 +42,9 @@ def test_graph_density_and_cycles_worked_out_by_hand():
     assert graph["density"] == pytest.approx((2 / 2 + 2 / 6) / 2)
     assert (graph["cycles"], graph["cycles_by_length"]) == (0.5, {"1": 0.25, "2": 0.25})
     assert {"from": "a", "to": "b", "per_episode": 0.5} in graph["edges"]
+
+
+def test_repeats_of_a_question_do_not_narrow_an_interval():
+    scores = (np.arange(200) % 2).astype(float)
+    repeated = resampled_means({"a": np.repeat(scores, 5)}, np.repeat(np.arange(200), 5))
+    assert repeated["a"] == pytest.approx(resampled_means({"a": scores})["a"])

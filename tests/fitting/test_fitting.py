@@ -86,3 +86,13 @@ def test_hindsight_softens_a_wrong_gold_label_and_leaves_held_out_scores_alone(t
     assert replay.merit[rows].mean(0) == pytest.approx(replay.score[rows].mean(0), abs=0.01)
     held_out = replay.first[replay.tasks("validation", "test"), :, 0]
     assert (replay.merit[held_out] == replay.score[held_out]).all()
+
+
+def test_a_question_logged_under_several_ids_does_not_give_itself_away(tmp_path):
+    calls = pools.logs({"a": (1, 0.5), "b": (1, 0.5)})
+    thrice = pl.concat(calls.with_columns(pl.col("task_id") + suffix) for suffix in "xyz")
+    replay = pools.replay_of(pools.imported(tmp_path, thrice))
+    tasks = replay.tasks("train")
+    rows = replay.first[tasks, 0, 0]
+    for estimate in (replay.readings.prior[tasks, 0], replay.readings.evidence[rows]):
+        assert np.corrcoef(estimate, replay.score[rows])[0, 1] < 0.3

@@ -73,3 +73,10 @@ def test_paths_start_with_different_agents_until_none_is_left():
 def test_the_vote_goes_to_the_commonest_answer_then_the_earliest():
     signatures = np.array([[5, 7, 7], [5, 7, 9], [0, 0, 9], [0, 0, 0]], np.uint64)
     assert winner(PLAIN, signatures).tolist() == [1, 0, 2, 0]
+
+
+def test_similar_texts_agree_without_spaces_too():
+    pool = Pool(("a", "b", "c"), ("task",) * 3, (1, 1, 1), extractor="text")
+    text = "犬が緑の野原を走り、少年が投げたばかりの赤いフリスビーを空中で見事に捕まえた"
+    steps = ("a", text), ("b", text.replace("赤", "青")), ("c", "月曜日の株価は決算の悪化を受けて大幅に下落しました")
+    assert agreement(pool, after(pool, *steps)).sum(2).tolist() == [[2, 2, 1]]

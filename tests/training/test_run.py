@@ -86,7 +86,7 @@ def test_cross_validation_holds_out_every_task_once(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["eval.cost_weights=[1]"], "range ends at 0.4"),
+        (["eval.cost_weights=[1]", "conditions.max_weight=0.5"], "range ends at 0.5"),
         (["device=cuda:99"], "use device=cpu"),
         (["rounds=3"], "did you mean algorithm.rounds"),
         (["algorithm.group_size=1"], "a group of one"),
@@ -100,7 +100,22 @@ def test_mistakes_are_refused_before_anything_is_written(two_cheap_env, tmp_path
     assert not (tmp_path / "out").exists()
 
 
-def test_logs_with_no_covered_test_task_say_so(tmp_path, capsys):
+@pytest.mark.parametrize("arguments", [[], ["folds=3"]])
+def test_logs_with_no_covered_task_give_a_router_that_is_called_untested(tmp_path, capsys, arguments):
     env = pools.imported(tmp_path, pools.logs(pools.TWO_CHEAP, 90).gather_every(2))
-    assert train(env, tmp_path / "out", *FEW) == 1
-    assert "no test task to compare policies on" in capsys.readouterr().err
+    assert train(env, tmp_path / "out", *FEW, *arguments) == 0
+    assert "The router is untested: no train or validation task has a call by every agent" in capsys.readouterr().out
+    assert Router.load(tmp_path / "out").start("q").next_agent()
+    assert not (tmp_path / "out" / "eval.json").exists()
+
+
+def test_the_trained_range_grows_to_hold_the_evaluated_weights(two_cheap_env, tmp_path):
+    assert train(two_cheap_env, tmp_path, *FEW, "eval.cost_weights=[0.001,1]") == 0
+    assert Router.load(tmp_path).weight_range == (0.001, 1)
+
+
+def test_a_warm_start_remembers_what_the_earlier_router_saw(tmp_path, capsys):
+    env = pools.imported(tmp_path / "env", pools.logs(pools.TWO_CHEAP, 90))
+    assert train(env, tmp_path / "all", *FEW, "folds=2") == 0
+    assert train(env, tmp_path / "warm", *FEW, f"warm_start={tmp_path / 'all'}") == 0
+    assert "trained on every test task" in capsys.readouterr().out
