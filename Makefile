@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile
 
 .PHONY: demo test test-all lint
 
@@ -7,10 +8,10 @@ demo: .venv/core
 	$(BIN)/puppeteer train env=demo out=runs/demo
 
 test: lint
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-all: lint
-	$(BIN)/pytest
+	$(PYTEST)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

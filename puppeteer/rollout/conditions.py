@@ -21,7 +21,7 @@ class Conditions(Section):
     dropped: Share = 0.25
     """The share of episodes in which some agents are unavailable."""
     repriced: Share = 0.2
-    """The share of episodes in which each agent's price is changed at random, mostly within 3×, at times by 10× or more."""
+    """The share of episodes with each agent's price changed at random: mostly within 3×, at times by 10× or more."""
     budgeted: Share = 0.1
     """The share of episodes with a budget."""
 
