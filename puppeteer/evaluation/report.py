@@ -5,9 +5,11 @@ import io
 import warnings
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader
 from matplotlib import rc_context
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from puppeteer.evaluation import summary
 from puppeteer.evaluation.trial import CASCADE, LEARNED, RULES, TUNED_RULES
@@ -33,27 +35,29 @@ def cost_quality_chart(results: dict[str, Any]) -> Figure:
     figure = Figure(figsize=(8.5, 4.8))
     figure.subplots_adjust(0.08, 0.11, 0.98, 0.98)
     axes = figure.subplots()
-    for name, policy in results["policies"].items():
-        cost = [point["cost"] / results["cost_unit"] for point in policy["curve"]]
-        quality = [100 * point["quality"] for point in policy["curve"]]
+    curves = {
+        name: np.array([(point["cost"] / results["cost_unit"], 100 * point["quality"]) for point in policy["curve"]]).T
+        for name, policy in results["policies"].items()
+    }
+    # Points far below the router and the best agent would squeeze the part that matters. The table has them.
+    floor = min(curves[LEARNED][1].min(), 100 * results["reference"]["quality"]) - 35
+    shown = {name: curve for name, curve in curves.items() if curve[1].max() >= floor}
+    if min(cost.min() for cost, _ in shown.values()) > 0:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_minor_formatter("")
+    else:
+        axes.set_xscale("symlog", linthresh=0.01, linscale=0.3)  # a free agent has its place too
+    for name, (cost, quality) in shown.items():
         if name.startswith("single:"):
             axes.plot(cost[0], quality[0], "s", color="grey", markersize=4)
-            axes.text(
-                cost[0],
-                quality[0],
-                f" {name[7:40]}",
-                fontsize=7,
-                color="grey",
-                va="top",
-                parse_math=False,
-                clip_on=True,
-            )
-        elif policy["reachable"]:
+            axes.text(cost[0], quality[0], f" {name[7:40]}", size=7, color="grey", va="top", parse_math=False)
+        elif results["policies"][name]["reachable"]:
             axes.plot(cost, quality, "o-", label=name, markersize=3, linewidth=2.5 if name == LEARNED else 1)
         else:
-            axes.plot(cost, quality, "k:", label=f"{name} (unreachable)")
+            axes.plot(cost, quality, "k*:", label=f"{name} (unreachable)")
     axes.axhline(100 * results["reference"]["quality"], color="grey", linewidth=0.5)
-    axes.set_xscale("symlog", linthresh=0.01, linscale=0.3)  # a free agent has its place too
+    axes.margins(x=0.12)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.set(xlabel="cost per task, in cost units", ylabel="quality")
     axes.legend(fontsize=8, loc="lower right")

@@ -1,5 +1,7 @@
 import json
+import shutil
 import signal
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -8,6 +10,8 @@ import yaml
 from puppeteer import Router
 from puppeteer.cli.main import main
 from puppeteer.training import run_folder
+from puppeteer.training.settings import Training
+from puppeteer.training.trainer import Trainer
 from tests import pools
 from tests.live_envs import start, wait_until
 
@@ -119,3 +123,13 @@ def test_a_warm_start_remembers_what_the_earlier_router_saw(tmp_path, capsys):
     assert train(env, tmp_path / "all", *FEW, "folds=2") == 0
     assert train(env, tmp_path / "warm", *FEW, f"warm_start={tmp_path / 'all'}") == 0
     assert "trained on every test task" in capsys.readouterr().out
+
+
+def test_a_checkpoint_of_format_1_opens_whole(two_cheap, tmp_path):
+    """It was taken after 40 rounds of 4 updates on the same simulated pool."""
+    shutil.copy(Path(__file__).with_name("stored") / "checkpoint.safetensors", tmp_path)
+    trainer = Trainer(two_cheap, Training.checked({"policy": {"width": 8}}, "test"))
+    run_folder.Progress(tmp_path, trainer.learner)
+    moments = trainer.learner.policy.optimizer.state.values()
+    assert (trainer.learner.round, [float(one["step"]) for one in moments]) == (40, [160] * 8)
+    assert pools.on_test(two_cheap, trainer.router(), 0.1).utility(0.1) > 95
