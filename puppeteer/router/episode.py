@@ -7,6 +7,7 @@ deterministic: the same reports in the same order lead to the same calls.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -163,7 +164,7 @@ class BaseEpisode(ABC):
         if self.origin is None:
             raise PuppeteerError("only an episode that a router started can be saved")
         events = [{"call": place, "agent": agent, "step": step and asdict(step)} for place, agent, step in self._events]
-        return {"format": STATE_VERSION, **self.origin, "question": self.question, "events": events}
+        return {"format": STATE_VERSION, **deepcopy(self.origin), "question": self.question, "events": events}
 
     def replay(self, events: Sequence[Mapping[str, Any]]) -> None:
         """Report again the `events` of a state, which may have come from anywhere."""

@@ -52,6 +52,12 @@ def test_twins_share_their_states_but_not_their_fates(router):
     assert first.twin(router.choose).steps == []
 
 
+def test_editing_a_saved_state_leaves_the_episode_alone(router):
+    episode = router.start(QUESTION, unavailable=["dear"])
+    episode.state()["conditions"]["unavailable"].clear()
+    assert episode.state()["conditions"]["unavailable"] == ["dear"]
+
+
 def test_a_failed_agent_is_done_without(router):
     episode = router.start(QUESTION)
     failed = episode.next_agent()
