@@ -12,13 +12,14 @@ import numpy as np
 from puppeteer.evaluation.evaluate import write_results
 from puppeteer.evaluation.trial import LEARNED, Incomparable, Trial, held_out, run_trial
 from puppeteer.models.function import Function
-from puppeteer.pool.environment import load_environment
+from puppeteer.pool.environment import Environment, load_environment
 from puppeteer.recording.replay import Recorded, read_recorded
 from puppeteer.rollout.prepare import fit_replay, pool_of, question_hashes
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Router
 from puppeteer.training import run_folder
 from puppeteer.training.settings import TrainSettings
+from puppeteer.training.tracking import tracked
 from puppeteer.training.trainer import Trainer, chosen_device, warm_router, with_curve
 
 log = logging.getLogger(__name__)
@@ -34,18 +35,24 @@ def train(
     env = load_environment(settings.env)
     out = settings.folder(env.name)
     # All that can be refused is refused before anything is paid for or written.
-    weights = settings.eval.all_weights(settings.conditions.weight_range)
+    settings.eval.all_weights(settings.conditions.weight_range)
     chosen_device(settings.device)
     if settings.warm_start:
         warm_router(settings, env.spec.pipeline.kind if env.spec.pipeline else "pool")
     run_folder.check_claim(out, settings.identity())
 
-    if env.spec.pipeline:
-        from puppeteer.training.pipeline import PipelineRun
+    with tracked(settings, env, out):
+        if env.spec.pipeline:
+            from puppeteer.training.pipeline import PipelineRun
 
-        return PipelineRun(env, settings, out, command).run(callables)
+            return PipelineRun(env, settings, out, command).run(callables)
+        return _train_pool(env, settings, out, command, callables)
 
-    live = None
+
+def _train_pool(
+    env: Environment, settings: TrainSettings, out: Path, command: str, callables: Mapping[str, Function] | None
+) -> dict[str, Any]:
+    weights, live = settings.eval.all_weights(settings.conditions.weight_range), None
     if settings.live:
         from puppeteer.training.live import LiveRun
 

@@ -11,6 +11,7 @@ from puppeteer.rollout.reward import Reward
 from puppeteer.router.paths import MAX_PATHS
 from puppeteer.schema import Section
 from puppeteer.training.algorithm import Algorithm, PolicySettings
+from puppeteer.training.tracker_settings import Tracker
 
 
 class Online(Section):
@@ -82,6 +83,7 @@ class TrainSettings(Training, _Place):
     """When live: the most that this run may spend. Without it, paid models start only if you confirm."""
     online: Online = Online()
     simulation: Simulated = Simulated()
+    tracker: Tracker = Tracker()
 
     @model_validator(mode="after")
     def _one_way_to_measure(self) -> Self:
@@ -103,4 +105,5 @@ class TrainSettings(Training, _Place):
 
     def identity(self) -> dict[str, Any]:
         """The settings that make this a run of its own. The others may change when it is resumed."""
-        return self.model_dump(mode="json", exclude={"env", "out", "device", "eval", "concurrency", "max_spend"})
+        free = {"env", "out", "device", "eval", "concurrency", "max_spend", "tracker"}
+        return self.model_dump(mode="json", exclude=free)
