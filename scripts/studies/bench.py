@@ -84,7 +84,7 @@ def trained(replay: Replay, **settings: Any) -> Router:
 
 def with_agents(whole: Replay, kept: Sequence[int]) -> Replay:
     pool, recorded = whole.pool, whole.recorded
-    agents, reads, calls = (tuple(values[agent] for agent in kept) for values in (pool.agents, pool.reads, pool.calls))
+    agents, reads, calls = zip(*((pool.agents[a], pool.reads[a], pool.calls[a]) for a in kept), strict=True)
     renumbered = pl.col("agent").replace_strict(kept, range(len(kept)), return_dtype=pl.Int32)
     steps = recorded.steps.filter(pl.col("agent").is_in(kept)).with_columns(renumbered)
     return fit_replay(

@@ -21,7 +21,7 @@ def conditions(bench: Bench) -> Iterator[Row]:
             "budgets of 0.1, 0.3 and 1 cost unit": [{"budget": budget} for budget in (0.1, 0.3, 1)],
         }
         for label, draws in cases.items():
-            pairs = [against_cascade(replay, router.act, **draw) for draw in draws]  # type: ignore[arg-type]
+            pairs = [against_cascade(replay, router.act, **draw) for draw in draws]
             worst = min((ours - cascade).mean() for ours, cascade in pairs)
             yield {"pool": name, "condition": label, **compared(*pairs), "worst lead": f"{worst:+.2f}"}
 

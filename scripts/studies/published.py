@@ -35,7 +35,7 @@ def routellm(bench: Bench) -> Iterator[Row]:
         )
     gain, rng = replay.score[rows[:, strong]] - replay.score[rows[:, weak]], np.random.default_rng(0)
     random = [apgr(gain, rng.random(len(tasks))) for _ in range(RESAMPLES)]
-    yield _row("APGR, random", [np.mean(random), *random])
+    yield _row("APGR, random", [float(np.mean(random)), *random])
     samples = [tasks, *rng.integers(len(tasks), size=(RESAMPLES, len(tasks)))]
     for label, priority in (("APGR, from the question alone", asked), ("APGR, after reading the weak reply", read)):
         yield _row(label, [apgr(gain[sample], priority[sample]) for sample in samples])

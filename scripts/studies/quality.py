@@ -87,7 +87,7 @@ def recipes(bench: Bench) -> Iterator[Row]:
             ("MaskablePPO, tuned", 64, 1_200_000, tuned | {"learning_rate": lambda left: 2e-3 * left}),
         ):
             with one_thread():
-                model = MaskablePPO("MlpPolicy", BatchedEnv(replay, copies), seed=0, device="cpu", **settings)  # type: ignore[arg-type]
+                model = MaskablePPO("MlpPolicy", BatchedEnv(replay, copies), seed=0, device="cpu", **settings)
                 model.learn(steps)
             row = {"pool": name, "recipe": f"{label}, {steps:,} steps"}
             yield row | compared(against_cascade(replay, greedy(model, replay)))
