@@ -175,5 +175,8 @@ def _tables(
         outcomes[key] = Outcomes(rows, np.array(returned), score, cost)
     cells = [(names.index(name), answer) for name, answer in steps]
     table = pl.DataFrame(cells, {"agent": pl.Int32, "answer": pl.String}, orient="row")
-    recorded = Recorded(pl.DataFrame({"task_id": [task.task_id for task in tasks]}), table, (), pipeline.extractor)
+    asked = pl.DataFrame(
+        [(t.task_id, t.question, True) for t in tasks], ["task_id", "question", "covered"], orient="row"
+    )
+    recorded = Recorded(asked, table, (), pipeline.extractor)
     return outcomes, Pool(names, (), (), cost_unit=pipeline.cost_unit), recorded

@@ -79,8 +79,10 @@ def selective_gaps(replay: Source) -> str | None:
     """Evidence that the fully recorded tasks are no fair sample, as when only failures went on to another agent."""
     recorded = replay.recorded
     covered = recorded.tasks["covered"].to_numpy()
+    if covered.all():
+        return None
     task, agent, sample, score = (recorded.steps[column].to_numpy() for column in ("task", "agent", "sample", "score"))
-    for index in np.flatnonzero(~replay.pool.readers) if not covered.all() else ():
+    for index in np.flatnonzero(~replay.pool.readers):
         own = (agent == index) & (sample == 0)
         full, partial = score[own & covered[task]], score[own & ~covered[task]]
         if len(full) and len(partial):
