@@ -33,6 +33,11 @@ def in_hash_order(tasks: Iterable[Task]) -> list[Task]:
     return sorted(tasks, key=place)
 
 
+def pilot_of(tasks: list[Task], limit: int | None) -> list[Task]:
+    """A fair sample that a higher limit extends, so that its calls are kept. With no limit, all tasks as they are."""
+    return tasks if limit is None else in_hash_order(tasks)[:limit]
+
+
 def id_of(question: str) -> str:
     """The name of a task that was given none. It survives reordering the file."""
     return hashlib.sha256(question.encode()).hexdigest()[:16]
