@@ -3,30 +3,30 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
-from puppeteer.evaluation.trial import Source, Trial
+from puppeteer.evaluation.trial import Source, Trial, agents_of
 from puppeteer.rollout.play import Outcomes
 from puppeteer.router.files import replacing
 
 
 def write_episodes(path: Path, trial: Trial, replay: Source, cost_weights: Sequence[float]) -> None:
-    # With a null at the end, which row -1 picks.
-    steps = replay.recorded.steps
-    agents = pl.Series(replay.pool.agents).gather(steps["agent"]).extend_constant(None, 1)
-    answers = steps["answer"].extend_constant(None, 1)
-    task_ids = replay.recorded.tasks["task_id"].gather(trial.tasks)
+    # Both end with a null, which -1 picks.
+    names = pl.Series([*replay.pool.agents, None])
+    answers = replay.recorded.steps["answer"].extend_constant(None, 1).rechunk()
+    agent_of, task_ids = agents_of(replay), replay.recorded.tasks["task_id"].gather(trial.tasks)
 
-    def lines(policy: str, weight: float, outcomes: Outcomes) -> pl.DataFrame:
-        calls = agents.gather(outcomes.rows.ravel().astype(np.int64)).reshape((len(task_ids), -1))
+    def lines(policy: str, outcomes: Outcomes) -> pl.DataFrame:
+        rows = outcomes.rows.reshape(len(task_ids), -1)
+        rows = rows[:, : max((rows >= 0).any(0).nonzero()[0], default=0) + 1]  # most baselines make one call
+        calls = names.gather(agent_of[rows.ravel()]).reshape(rows.shape)
         return pl.DataFrame(
             {
                 "policy": policy,
                 "task_id": task_ids,
-                "cost_weight": weight,
+                "cost_weight": None,
                 "calls": calls.arr.to_list().list.drop_nulls(),
-                "answered_by": agents.gather(outcomes.returned),
+                "answered_by": names.gather(agent_of[outcomes.returned]),
                 "answer": answers.gather(outcomes.returned),
                 "score": outcomes.score,
                 "cost": outcomes.cost * replay.pool.cost_unit,
@@ -34,6 +34,9 @@ def write_episodes(path: Path, trial: Trial, replay: Source, cost_weights: Seque
         )
 
     with replacing(path) as file:
-        for policy, outcomes in trial.outcomes.items():
+        for policy in trial.outcomes:
+            tables: dict[int, pl.DataFrame] = {}  # a fixed policy has one outcome for many weights
             for weight in cost_weights:
-                file.write(lines(policy, weight, outcomes[trial.weights.index(weight)]).write_ndjson().encode())
+                if id(outcomes := trial.at(policy, weight)) not in tables:
+                    tables[id(outcomes)] = lines(policy, outcomes)
+                tables[id(outcomes)].with_columns(cost_weight=weight).write_ndjson(file)

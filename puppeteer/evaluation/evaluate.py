@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,11 @@ import numpy as np
 
 from puppeteer.evaluation.episodes import write_episodes
 from puppeteer.evaluation.pipeline import Result, Splits, episodes_in_trial, pipeline_trial
-from puppeteer.evaluation.report import report
+from puppeteer.evaluation.report.page import report
+from puppeteer.evaluation.report.samples import samples_of
 from puppeteer.evaluation.results import results_of
 from puppeteer.evaluation.settings import CURVE_WEIGHTS, EvalSettings
+from puppeteer.evaluation.text import printable
 from puppeteer.evaluation.trial import Source, Trial, run_trial
 from puppeteer.pool.environment import Environment
 from puppeteer.pool.pipelines import at_prices_of
@@ -36,12 +39,12 @@ def evaluate(router: BaseRouter, env: Environment, out: Path, settings: EvalSett
     """A pipeline's evaluation makes the calls that its recording lacks; `calling` has the options of `open_caller`."""
     if isinstance(router, PipelineRouter):
         result = asyncio.run(_pipeline_trial(router, env, settings, **calling))
-        return write_results(result.trial, result, env.name, out, settings, **result.facts)
+        return _write(result.trial, result, env.name, out, settings, result.facts)
     assert isinstance(router, Router)
     weights = settings.all_weights(router.weight_range)
     replay = replay_for(router, env, read_recorded(env))
     _follow_prices(replay)
-    return write_results(run_trial(router, replay, weights), replay, env.name, out, settings)
+    return _write(run_trial(router, replay, weights), replay, env.name, out, settings, {})
 
 
 async def _pipeline_trial(
@@ -63,10 +66,27 @@ async def _pipeline_trial(
 def write_results(
     trial: Trial, replay: Source, name: str, out: Path, settings: EvalSettings, **facts: Any
 ) -> dict[str, Any]:
-    results = results_of(trial, replay, name, settings.cost_weights) | facts
+    """At the end of training, whose folder `out` is: its metrics give the report's training curves."""
+    metrics = out / "metrics.jsonl"
+    history = [json.loads(line) for line in metrics.read_text().splitlines()] if metrics.exists() else []
+    return _write(trial, replay, name, out, settings, facts, history)
+
+
+def _write(
+    trial: Trial,
+    replay: Source,
+    name: str,
+    out: Path,
+    settings: EvalSettings,
+    facts: Mapping[str, Any],
+    history: Sequence[Mapping[str, float]] = (),
+) -> dict[str, Any]:
+    results = results_of(trial, replay, printable(name), settings.cost_weights) | dict(facts)
     write_episodes(out / "episodes.jsonl", trial, replay, settings.cost_weights)
-    write_text(out / "report.html", report(results))
     write_text(out / "eval.json", json.dumps(results, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+    write_text(
+        out / "report.html", report(results, history, samples_of(trial, replay, results) if settings.samples else [])
+    )
     return results
 
 

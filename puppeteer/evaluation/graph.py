@@ -3,6 +3,9 @@
 from typing import Any
 
 import numpy as np
+import polars as pl
+
+_ROUTES = 5
 
 
 def agent_graph(calls: np.ndarray, agents: tuple[str, ...]) -> dict[str, Any]:
@@ -23,16 +26,33 @@ def agent_graph(calls: np.ndarray, agents: tuple[str, ...]) -> dict[str, Any]:
         closed[:, :, length:] |= closes
         if closes.any():
             cycles[str(length)] = float(closes.sum() / episodes)
-    used, times = np.unique(edges[edges >= 0], return_counts=True)
+    last = np.take_along_axis(calls, (calls >= 0).sum(2, keepdims=True) - 1, 2)
+
+    def tally(values: np.ndarray) -> list[tuple[int, float]]:
+        used, times = np.unique(values[values >= 0], return_counts=True)
+        return list(zip(used.tolist(), (times / episodes).tolist(), strict=True))
+
+    def named(links: np.ndarray) -> list[dict[str, Any]]:
+        return [{"from": agents[e // count], "to": agents[e % count], "per_episode": n} for e, n in tally(links)]
+
     return {
         "density": float((links[several] / (nodes * (nodes - 1))[several]).mean()) if several.any() else 0.0,
         "cycles": sum(cycles.values()),
         "cycles_by_length": cycles,
-        "edges": [
-            {"from": agents[edge // count], "to": agents[edge % count], "per_episode": float(time / episodes)}
-            for edge, time in zip(used, times, strict=True)
-        ],
+        "edges": named(edges),
+        "closing_edges": named(edges[closed[:, :, 1:].reshape(episodes, -1)]),
+        "first": {agents[agent]: share for agent, share in tally(calls[:, :, 0])},
+        "last": {agents[agent]: share for agent, share in tally(last)},
+        "routes": _commonest(calls.reshape(-1, calls.shape[2]), agents),
     }
+
+
+def _commonest(paths: np.ndarray, agents: tuple[str, ...]) -> list[dict[str, Any]]:
+    counted = pl.DataFrame(paths, orient="row").group_by(pl.all(), maintain_order=True).len()
+    return [
+        {"calls": [agents[agent] for agent in route if agent >= 0], "share": times / len(paths)}
+        for *route, times in counted.sort("len", descending=True, maintain_order=True).head(_ROUTES).rows()
+    ]
 
 
 def _distinct(values: np.ndarray) -> np.ndarray:

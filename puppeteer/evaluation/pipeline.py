@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from statistics import fmean
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from puppeteer.evaluation.measures import resampled_means, with_interval
 from puppeteer.evaluation.settings import EvalSettings
 from puppeteer.evaluation.trial import LEARNED, RULES, TUNED_RULES, Trial
 from puppeteer.evaluation.tuned_rules import Changes, tune
+from puppeteer.evaluation.watching import WATCHED, Watched, swayed_in
 from puppeteer.pool.environment import Environment
 from puppeteer.recording.replay import Recorded
 from puppeteer.recording.stage import Played, Stage, Start, finished, means
@@ -72,12 +74,18 @@ async def pipeline_trial(stage: Stage, router: PipelineRouter, splits: Splits, s
     # Each weight costs episodes, and those far below the highest all call for the same ones.
     weights = [weight for weight in weights if weight in settings.cost_weights or 10 * weight >= weights[-1]]
     known: dict[tuple[Any, ...], Episodes] = {}
+    # Tasks are in the order of their hashes, so the first are a fair sample.
+    watched = {
+        weight: [Watched(task, weight) for task in splits.test[:WATCHED]]
+        for weight in (settings.cost_weights if router.network else [None])
+    }
 
     async def play(tasks: list[Task], style: str, changes: Changes = (), weight: float | None = None) -> Episodes:
         weight = weight if router.network else None
         if (key := (tasks is splits.test, style, changes, weight)) not in known:
             policy = router if style == LEARNED else router.fixed(style, **dict(changes))
-            known[key] = await stage.play(policy, [Start(task, weight) for task in tasks])
+            first = watched.get(weight, []) if style == LEARNED and tasks is splits.test else []
+            known[key] = await stage.play(policy, [*first, *(Start(task, weight) for task in tasks[len(first) :])])
         return known[key]
 
     async def measure(style: str, changes: Changes = (), weight: float | None = None) -> tuple[float, float]:
@@ -107,8 +115,12 @@ async def pipeline_trial(stage: Stage, router: PipelineRouter, splits: Splits, s
     if not any(whole):
         raise PuppeteerError(f"no test task was finished and scored by every policy: {stage.failure}")
     kept = {key: [one for one, ok in zip(all_, whole, strict=True) if one and ok] for key, all_ in distinct.items()}
-    outcomes, pool, recorded = _tables(router, kept, [task for task, ok in zip(splits.test, whole, strict=True) if ok])
+    outcomes, pool, recorded = _tables(router, kept, [*compress(splits.test, whole)])
     by_policy = {name: [outcomes[id(episodes)] for episodes in by_weight] for name, by_weight in played.items()}
+    seen = {
+        weight: [start.begun[0] for start in compress(watched[weight if router.network else None], whole)]
+        for weight in settings.cost_weights
+    }
     trial = Trial(
         np.arange(sum(whole)),
         {"without a reply or a score": whole.count(False), "trained on": splits.leaked},
@@ -119,6 +131,8 @@ async def pipeline_trial(stage: Stage, router: PipelineRouter, splits: Splits, s
         RULES,
         by_policy[RULES][0],
         by_policy[RULES],
+        {weight: swayed_in(router, episodes) for weight, episodes in seen.items() if router.network and episodes},
+        {(weight, at): episode.account() for weight in seen for at, episode in enumerate(seen[weight])},
     )
     chosen = [weights.index(weight) for weight in settings.cost_weights]
     usage = {name: _usage([one for at in chosen for one in kept[id(all_[at])]]) for name, all_ in played.items()}

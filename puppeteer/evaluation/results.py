@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from puppeteer.evaluation.graph import agent_graph
+from puppeteer.evaluation.habits import habits_at, warnings_of
 from puppeteer.evaluation.measures import resampled_means, saving, with_interval
-from puppeteer.evaluation.trial import LEARNED, ORACLE, Source, Trial
+from puppeteer.evaluation.trial import LEARNED, ORACLE, Source, Trial, agents_of
 from puppeteer.fitting.estimates import first_asked
 from puppeteer.rollout.play import Outcomes
 
@@ -52,7 +53,7 @@ def results_of(trial: Trial, replay: Source, name: str, cost_weights: Sequence[f
             ],
         }
 
-    agent_of = np.append(replay.recorded.steps["agent"].to_numpy(), -1)
+    agent_of = agents_of(replay)
 
     def graph(outcomes: list[Outcomes]) -> dict[str, Any]:
         return agent_graph(np.concatenate([agent_of[outcomes[index].rows] for index in chosen]), pool.agents)
@@ -60,11 +61,19 @@ def results_of(trial: Trial, replay: Source, name: str, cost_weights: Sequence[f
     for point, one in zip(policies[LEARNED]["curve"], trial.outcomes[LEARNED], strict=True):
         calls = np.bincount(agent_of[one.rows[one.rows >= 0]], minlength=len(pool.agents)) / len(trial.tasks)
         point["calls"] = dict(zip(pool.agents, calls.tolist(), strict=True))
+    habits = [
+        {"cost_weight": weight}
+        | habits_at(agent_of[trial.at(LEARNED, weight).rows], trial.swayed.get(weight), pool.agents)
+        for weight in cost_weights
+    ]
+    asked = len(np.unique(questions))
     rival = max((policy for policy in policies if policy not in (LEARNED, ORACLE)), key=lambda p: utilities[p][0])
     return {
         "format": FORMAT_VERSION,
         "env": name,
-        "verdict": verdict(rival, policies[rival]["router_lead"], len(set(questions)), selective_gaps(replay)),
+        "verdict": verdict(rival, policies[rival]["router_lead"], asked, selective_gaps(replay)),
+        "warnings": warnings_of(habits, len(pool.agents)) if asked >= FEW_TASKS else [],
+        "habits": habits,
         "tasks": {"compared": len(trial.tasks), "left_out": trial.left_out, "baselines_tuned_on": trial.tuned_on},
         "cost_weights": list(cost_weights),
         "cost_unit": pool.cost_unit,
@@ -113,4 +122,5 @@ def verdict(rival: str, lead: dict[str, float], tasks: int, bias: str | None = N
         result, text = "loses", f"The router loses to the best baseline, {rival}, so use that"
     else:
         result, text = "unproven", f"The router is not shown to beat the best baseline, {rival}"
-    return {"result": result, "against": rival, "lead": lead, "text": f"{text}: {figures}."}
+    doubt = "unfair sample" if bias else "few tasks" if tasks < FEW_TASKS else None
+    return {"result": result, "doubt": doubt, "against": rival, "lead": lead, "text": f"{text}: {figures}."}

@@ -2,21 +2,26 @@
 
 from typing import Any
 
+from puppeteer.evaluation.text import printable
 from puppeteer.evaluation.trial import LEARNED
 
 HEADER = ("policy", "quality", "cost", "utility", "router's lead (95%)", "saving (95%)")
 
 
-def table(results: dict[str, Any]) -> list[tuple[str, ...]]:
+def ranked(results: dict[str, Any]) -> list[str]:
     """The router first, then the baselines from best to worst, then what cannot be reached."""
 
     def rank(name: str) -> tuple[bool, bool, float]:
         return name != LEARNED, not policies[name]["reachable"], -policies[name]["utility"]["value"]
 
     policies = results["policies"]
+    return sorted(policies, key=rank)
+
+
+def table(results: dict[str, Any]) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = []
-    for name in sorted(policies, key=rank):
-        policy = policies[name]
+    for name in ranked(results):
+        policy = results["policies"][name]
         lead, saving = policy["router_lead"], policy["saving"]
         rows.append(
             (
@@ -46,11 +51,11 @@ def legend(results: dict[str, Any]) -> list[str]:
         f"Cost 1 is {results['cost_unit']:.3g} in the prices' unit. Utility is quality − 100 × weight × cost.",
         f"Saving is against {reference['agent']} at its own quality, {100 * reference['quality']:.1f}; "
         + ('"-" never reaches that.' if reference["cost"] else "it is free, so nothing can be saved."),
-        *([_against_rules(results["against_rules"])] if "against_rules" in results else []),
+        *([against_rules(results["against_rules"])] if "against_rules" in results else []),
     ]
 
 
-def _against_rules(figures: dict[str, Any]) -> str:
+def against_rules(figures: dict[str, Any]) -> str:
     lead, share = figures["quality_lead"], figures["cost_share"]
     return (
         f"At the cost weight {figures['cost_weight']:g}, chosen on validation to match the rules, the router's quality "
@@ -81,8 +86,10 @@ def _aligned(rows: list[tuple[str, ...]]) -> list[str]:
 
 def summary(results: dict[str, Any]) -> str:
     if "policies" not in results:
-        return results["verdict"]["text"]
+        return printable(results["verdict"]["text"])
     lines = _aligned([HEADER, *table(results)])
     if per_episode := usage(results):
         lines += ["", *_aligned(per_episode)]
-    return "\n".join([scope(results), "", *lines, "", *legend(results), "", results["verdict"]["text"]])
+    warnings = [f"Warning: {warning['text']}" for warning in results.get("warnings", ())]
+    ending = [*legend(results), "", *warnings, results["verdict"]["text"]]
+    return printable("\n".join([scope(results), "", *lines, "", *ending]))

@@ -1,7 +1,7 @@
 """Playing a frozen router and the baselines on the same held-out tasks. Baselines are tuned on all the others."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Protocol, Self
 
@@ -9,6 +9,8 @@ import numpy as np
 
 from puppeteer.baselines.fixed import Cascade, Oracle, one_shot, random_policy, untrained_policy
 from puppeteer.baselines.tuning import Tuner
+from puppeteer.evaluation.accounts import Account
+from puppeteer.evaluation.habits import swayed
 from puppeteer.recording.replay import Recorded
 from puppeteer.rollout.play import Outcomes, Policy, play
 from puppeteer.rollout.prepare import agent_means, question_hashes
@@ -36,6 +38,11 @@ class Source(Protocol):
     def recorded(self) -> Recorded: ...
 
 
+def agents_of(source: Source) -> np.ndarray:
+    """[steps + 1]: the agent of each step, then -1 for row -1."""
+    return np.append(source.recorded.steps["agent"].to_numpy(), -1)
+
+
 @dataclass(frozen=True)
 class Trial:
     tasks: np.ndarray
@@ -47,6 +54,13 @@ class Trial:
     reference: str  # the agent that is most accurate on train
     of_reference: Outcomes
     untrained: list[Outcomes]  # the policy as training begins, by weight
+    # By weight: whether other replies change each of some episodes of the router. A pipeline's rules are not probed.
+    swayed: dict[float, np.ndarray] = field(default_factory=dict)
+    # By weight and place in `tasks`: some episodes of a pipeline's router. A pool's can be read from the recording.
+    accounts: dict[tuple[float, int], Account] | None = None
+
+    def at(self, policy: str, weight: float) -> Outcomes:
+        return self.outcomes[policy][self.weights.index(weight)]
 
     @classmethod
     def pooled(cls, folds: Sequence[Self]) -> Self:
@@ -69,6 +83,7 @@ class Trial:
             " / ".join(dict.fromkeys(fold.reference for fold in folds)),
             Outcomes.joined([fold.of_reference for fold in folds]),
             joined([fold.untrained for fold in folds]),
+            {weight: np.concatenate([fold.swayed[weight] for fold in folds]) for weight in first.swayed},
         )
 
 
@@ -132,4 +147,8 @@ def run_trial(router: Router, replay: Replay, weights: Sequence[float]) -> Trial
         pool.agents[best],
         fixed(Cascade(pool, (best,))),
         [at_weight(untrained_policy(replay), weight, pool.paths) for weight in weights],
+        {
+            weight: swayed(replay, router.act, tasks, router.checked_weight(weight), played)
+            for weight, played in zip(weights, outcomes[LEARNED], strict=True)
+        },
     )

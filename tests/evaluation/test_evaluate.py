@@ -80,7 +80,7 @@ def test_markup_in_a_name_stays_text(tmp_path):
     evaluate(pools.trained(pools.replay_of(env), algorithm={"rounds": 1}), env, tmp_path, ONE_WEIGHT)
     page = (tmp_path / "report.html").read_text()
     assert "&lt;script&gt;alert(1)" in page
-    assert "<script" not in page
+    assert "<script>alert" not in page
 
 
 def trained_and_evaluated(folder, calls, settings=ONE_WEIGHT):

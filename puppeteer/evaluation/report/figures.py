@@ -1,0 +1,39 @@
+"""How the report writes numbers and the names of policies."""
+
+import numpy as np
+
+from puppeteer.evaluation.trial import LEARNED, RULES
+
+SINGLE = "single:"
+PER = 1000  # spends are for this many tasks, as one task's is often a fraction of a cent
+FREE = 1e5  # a saving this large stands for a policy that pays nothing
+
+
+def amount(value: float) -> str:
+    """To three digits, or whole, with no exponent."""
+    if value >= 100:
+        return f"{value:,.0f}"
+    return np.format_float_positional(float(value), 3, fractional=False, trim="-")
+
+
+def spend(cost: float) -> str:
+    return amount(PER * cost)
+
+
+def percent(share: float, digits: int = 1) -> str:
+    return f"{share:.{digits}%}"
+
+
+def signed(value: float) -> str:
+    return f"{value:+z.2f}".replace("-", "−")
+
+
+def times(saving: float) -> str:
+    """A saving of 0 stands for a policy that never reaches the quality."""
+    return "free" if saving >= FREE else f"{saving:,.1f}×" if saving >= 0.05 else "none"
+
+
+def policy_name(name: str) -> str:
+    if name.startswith(SINGLE):
+        return f"{name.removeprefix(SINGLE)} alone"
+    return {LEARNED: "the router", RULES: "the rules"}.get(name, name)
