@@ -4,4 +4,6 @@ defaults:
   - policy: light
   - reward: linear
   - algorithm: ppo
+  - tracker: local
+  - launcher: local
   - _self_

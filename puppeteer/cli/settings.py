@@ -1,85 +1,121 @@
-"""From `key=value` arguments to a verb's settings, through Hydra.
-
-Defaults live in the settings classes. `configs/<verb>.yaml`, if there is one, adds the verb's config groups.
-"""
+"""From `key=value` arguments to a verb's settings, through Hydra. All mistakes in them are reported together."""
 
 import difflib
-import json
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from operator import getitem
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, get_origin
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
+from puppeteer.cli.fields import fields_of, groups_of, help_of, is_text, written
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.schema import Section
+from puppeteer.schema import Section, mistakes_in
 from puppeteer.shipped_files import shipped
 
 S = TypeVar("S", bound=Section)
 
 
-def _fields(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    for name, field in schema.model_fields.items():
-        if isinstance(field.default, BaseModel):
-            yield from _fields(type(field.default), f"{prefix}{name}.")
-        else:
-            yield prefix + name, field
+class Mistakes(PuppeteerError):
+    def __init__(self, verb: str, found: Sequence[str]) -> None:
+        self.found = list(dict.fromkeys(found))
+        count = f" has {len(self.found)} mistakes:\n  " if len(self.found) > 1 else ": "
+        super().__init__(f"puppeteer {verb}{count}" + "\n  ".join(self.found))
 
 
-def describe(schema: type[BaseModel]) -> Iterator[str]:
-    for key, field in _fields(schema):
-        default = (
-            "(required)"
-            if field.is_required()
-            else json.dumps(to_jsonable_python(field.default), separators=(",", ":"))
-        )
-        yield f"  {key}={default.strip(chr(34))}\n      {' '.join((field.description or '').split())}".rstrip()
+def describe(verb: str, schema: type[BaseModel]) -> Iterator[str]:
+    for group, choices in groups_of(verb).items():
+        yield f"  {group}={'|'.join(choice.name for choice in choices)}"
+        yield from (f"      {choice.name}: {choice.about}" for choice in choices)
+    for key, field in fields_of(schema):
+        default = "(required)" if field.is_required() else written(field.default)
+        yield f"  {key}={default}\n      {help_of(field)}".rstrip()
 
 
 def parse(verb: str, schema: type[S], arguments: Sequence[str]) -> S:
+    fields, groups = dict(fields_of(schema)), groups_of(verb)
+    mistakes, typed, overrides = [], {}, {}
+    for argument in arguments:
+        key, equals, value = argument.partition("=")
+        if not equals:
+            example = f"{key.lstrip('-')}=VALUE" if key.lstrip("-") in fields else "key=value"
+            mistakes.append(f'"{argument}" is not a setting; write {example}')
+        elif key not in fields and key not in groups and key not in schema.model_fields:
+            mistakes.append(f'there is no setting "{key}"; {_hint(verb, key, [*fields, *groups])}')
+        elif key in groups and value not in (names := [choice.name for choice in groups[key]]):
+            mistakes.append(f"{argument}: choose one of {', '.join(names)}{_sweep_hint(verb, value)}")
+        elif is_text(fields.get(key)):
+            typed[key] = _text(fields[key], value)
+        else:  # Hydra adds keys to a mapping only if it is told to
+            overrides[argument] = "++" * (key in fields and get_origin(fields[key].annotation) is dict) + argument
+    values, unread = _composed(verb, schema, overrides)
+    for key, text in typed.items():
+        *sections, name = key.split(".")
+        if isinstance(section := reduce(getitem, sections, values), dict):
+            section[name] = text
+    try:
+        settings = schema.model_validate(values)
+    except ValidationError as error:
+        raise Mistakes(verb, [*mistakes, *unread, *mistakes_in(error)]) from error
+    if mistakes or unread:
+        raise Mistakes(verb, [*mistakes, *unread])
+    return settings
+
+
+def _hint(verb: str, key: str, known: Sequence[str]) -> str:
+    key = key.lstrip("-+~")
+    close = [name for name in known if name.endswith(f".{key}")] or difflib.get_close_matches(key, known, 1)
+    return f"did you mean {close[0]}?" if close else f"see `puppeteer {verb} --help`"
+
+
+def _sweep_hint(verb: str, value: str) -> str:
+    several = ("," in value and not value.startswith(("[", "{"))) or value.endswith(")")
+    return "; for a run with each of several values, add -m" if several and verb == "train" else ""
+
+
+def _text(field: FieldInfo, value: str) -> str | None:
+    if value == "null" and field.annotation not in (str, Path):
+        return None
+    # Unlike Path.expanduser, this leaves a name such as ~draft as it is.
+    return value if field.annotation in (str, str | None) else os.path.expanduser(value)  # noqa: PTH111
+
+
+def _composed(verb: str, schema: type[BaseModel], overrides: Mapping[str, str]) -> tuple[dict[str, Any], list[str]]:
+    """The values, and what is wrong with the arguments that Hydra cannot read. `overrides` is by argument."""
     from hydra import compose, initialize_config_dir
     from hydra.core.config_store import ConfigStore
     from hydra.errors import HydraException
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
-    fields = dict(_fields(schema))
-    # Questions and paths skip Hydra, whose grammar would reject or interpolate them.
-    as_typed = {
-        key for key, field in schema.model_fields.items() if field.annotation in (str, str | None, Path, Path | None)
-    }
-    typed, overrides = {}, []
-    for argument in arguments:
-        key, equals, value = argument.partition("=")
-        if not equals:
-            raise PuppeteerError(f'"{argument}" is not a setting; write key=value')
-        if key not in fields and key not in schema.model_fields:
-            close = [k for k in fields if k.endswith(f".{key}")] or difflib.get_close_matches(key, fields, 1)
-            hint = f"did you mean {close[0]}?" if close else f"see `puppeteer {verb} --help`"
-            raise PuppeteerError(f'puppeteer {verb} has no setting "{key}"; {hint}')
-        if key in as_typed:
-            typed[key] = value if fields[key].annotation in (str, str | None) else str(Path(value).expanduser())
-        else:
-            overrides.append(argument)
+    configs = shipped("configs")
+    name = verb if (configs / f"{verb}.yaml").exists() else "settings"
     defaults = {
         key: "???" if field.is_required() else to_jsonable_python(field.default)
         for key, field in schema.model_fields.items()
-        if key not in as_typed
     }
-    # An empty mapping is left out, so that Hydra lets `prices={name:2}` add its keys.
-    ConfigStore.instance().store("settings", {key: None if value == {} else value for key, value in defaults.items()})
-    configs = shipped("configs")
-    try:
-        with initialize_config_dir(str(configs), version_base="1.3"):
-            composed = compose(verb if (configs / f"{verb}.yaml").exists() else "settings", overrides)
-        values = cast(dict[str, Any], OmegaConf.to_container(composed, resolve=True))
-    except (HydraException, OmegaConfBaseException) as error:
-        raise PuppeteerError(
-            f"cannot read the settings: {str(error).partition('Config search path')[0].strip()}"
-        ) from error
-    given = {
-        key: value for key, value in values.items() if value != "???" and (value is not None or defaults[key] != {})
-    }
-    return schema.checked(given | typed, f"puppeteer {verb}")
+    ConfigStore.instance().store("settings", defaults)
+
+    def values_with(chosen: Sequence[str]) -> dict[str, Any]:
+        values = cast(dict[str, Any], OmegaConf.to_container(compose(name, list(chosen)), resolve=True))
+        return {key: value for key, value in values.items() if value != "???"}
+
+    with initialize_config_dir(str(configs), version_base="1.3"):
+        try:
+            return values_with(list(overrides.values())), []
+        except (HydraException, OmegaConfBaseException):
+            pass  # it stops at the first, so each is tried in turn
+        readable: list[str] = []
+        unread = []
+        for argument, override in overrides.items():
+            try:
+                values_with([*readable, override])
+                readable.append(override)
+            except (HydraException, OmegaConfBaseException) as error:
+                why = _sweep_hint(verb, argument.partition("=")[2]) or ": " + str(error).partition("\n")[0]
+                unread.append(f"cannot read {argument}{why}")
+        return values_with(readable), unread

@@ -1,0 +1,2 @@
+# A sweep's runs are processes on this machine.
+kind: local

@@ -1,0 +1,2 @@
+# The run folder alone; nothing leaves the machine.
+kind: local

@@ -1,0 +1,2 @@
+# Weights & Biases as well, with the `wandb` extra.
+kind: wandb

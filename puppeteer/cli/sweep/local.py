@@ -1,0 +1,50 @@
+"""A sweep's runs as processes on this machine. One that crashes or is killed takes no other with it."""
+
+import logging
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from puppeteer.cli.sweep.folder import Plan, Run, read_outcome, write_outcome
+
+log = logging.getLogger(__name__)
+
+_GRACE_SECONDS = 10  # after Ctrl-C, for a run to store the replies that it has paid for
+
+
+def worker_command(out: Path) -> list[str]:
+    """It lacks only the run's place."""
+    return [sys.executable, "-P", "-u", "-m", "puppeteer.cli.sweep.worker", str(out)]
+
+
+def run_here(out: Path, plan: Plan, jobs: int) -> None:
+    waiting = list(enumerate(plan.runs[index] for index in plan.pending))
+    running: dict[subprocess.Popen[bytes], Run] = {}
+    try:
+        while waiting or running:
+            while waiting and len(running) < jobs:
+                place, run = waiting.pop(0)
+                log.info("Run %d of %d: %s", place + 1, len(plan.pending), out / run.name)
+                running[subprocess.Popen([*worker_command(out), str(place)], stdin=subprocess.DEVNULL)] = run
+            time.sleep(0.05)
+            for process in [process for process in running if process.poll() is not None]:
+                run = running.pop(process)
+                if read_outcome(out, run)["state"] == "unfinished":
+                    write_outcome(out, run, "failed", why=_ending(process.returncode))
+                if process.returncode:
+                    log.warning("%s failed: %s", run.name, read_outcome(out, run).get("why", "see its log"))
+    finally:
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for process in running:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(max(deadline - time.monotonic(), 0))
+            process.kill()
+            process.wait()
+
+
+def _ending(status: int) -> str:
+    if status == -9:
+        return "its process was killed, as happens when memory runs out; try a lower launcher.jobs"
+    return f"its process ended with status {status}"
