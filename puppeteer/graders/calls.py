@@ -4,7 +4,7 @@ Like an agent's step, they do no I/O. They yield requests and are sent the repli
 """
 
 import re
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from functools import cache
 from importlib.resources import files
 from string import Template
@@ -25,6 +25,10 @@ SANDBOX = "tool:python"
 SANDBOX_LIMITS = {"seconds": 5.0, "megabytes": 256}
 JUDGE_ATTEMPTS = 3
 
+# Who is offered a score that takes computing, but no call. It is never stored: a grader may be edited at any time.
+MARKER = "tool:"  # no model or tool can have this name
+DECLINED = Reply("", finish="error")
+
 _PASSED = "all tests passed"
 # Printing must not run into the limit on output, and a script's main block is not what is tested.
 _PRELUDE = "def print(*args, **kwargs):\n    pass\n"
@@ -40,6 +44,21 @@ _VERDICT = re.compile(
     r"\bscore[*_\" ]{0,4}[:=][\s*_\"]{0,6}(\d{1,3}(?:\.\d{1,3})?)(?:\*{0,2} ?(?:/|out of) ?(\d{1,3}))?", re.I
 )
 _TAG = re.compile(r"<(/?(?:question|reference|submission))>", re.I)
+
+
+def offered(rule: Callable[[Task, str], Scoring], task: Task, answer: str) -> Scoring:
+    """A rule that makes no call, run by a cluster's workers; or here, if the offer is DECLINED."""
+    reply = yield MARKER, Request(MARKER, (), {"task": task, "answer": answer})
+    return (yield from rule(task, answer)) if reply is DECLINED else float(reply.text)
+
+
+def marked(rule: Callable[[Task, str], Scoring], offer: Request) -> Reply:
+    """A worker's reply to what `offered` yields."""
+    try:
+        next(rule(offer.sampling["task"], offer.sampling["answer"]))
+    except StopIteration as done:
+        return Reply(repr(done.value))
+    raise AssertionError("a rule that makes calls was offered")
 
 
 def run_tests(task: Task, answer: str) -> Scoring:

@@ -33,3 +33,10 @@ class Transient(Exception):
         super().__init__(cause)
         self.wait = wait  # seconds that the server asked for
         self.maybe_billed = maybe_billed  # the server may have done the work, although no reply came
+
+
+class Lost(Transient):
+    """The cluster's worker that had the call died. That says nothing of the model, so it uses up no attempt."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause, maybe_billed=True)

@@ -1,10 +1,13 @@
 """An environment folder: finding it, and reading its env.yaml."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from puppeteer.graders import Grader, load_grader
+from puppeteer.graders.calls import offered
 from puppeteer.models.spec import LiveModel, SimulatedModel
+from puppeteer.pool.cluster_spec import GRADER_LABEL
 from puppeteer.pool.mistakes import listing, read_sections
 from puppeteer.pool.spec import EnvSpec
 from puppeteer.pool.yaml_files import read_yaml
@@ -13,6 +16,8 @@ from puppeteer.shipped_files import shipped
 from puppeteer.tasks.loading import load_tasks
 from puppeteer.tasks.spec import TasksSpec
 from puppeteer.tasks.task import Task
+
+_SLOW_GRADERS = ("math", "function")
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,14 @@ class Environment:
 
     def grader(self) -> Grader:
         names = {name: model.recorded_as for name, model in self.spec.models.items() if isinstance(model, LiveModel)}
-        return load_grader(self.tasks_spec, self.folder, names)
+        grader = load_grader(self.tasks_spec, self.folder, names)
+        return replace(grader, rule=partial(offered, grader.rule)) if self.spreads_scoring else grader
+
+    @property
+    def spreads_scoring(self) -> bool:
+        """Whether a cluster computes scores. Those of the other graders are calls, or cost less than sending them."""
+        cluster = self.spec.cluster
+        return bool(cluster and GRADER_LABEL not in cluster.on_driver and self.tasks_spec.grader in _SLOW_GRADERS)
 
     @property
     def tasks_spec(self) -> TasksSpec:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, JsonValue, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
 from puppeteer.models.spec import LiveModel, LogModel, ModelSpec, Price
+from puppeteer.pool.cluster_spec import GRADER_LABEL, ClusterSpec
 from puppeteer.pool.pipeline_spec import EXECUTORS, MavenSpec, PipelineSpec, VmaoSpec, casting
 from puppeteer.schema import Section
 from puppeteer.tasks.spec import TasksSpec
@@ -76,6 +77,7 @@ class EnvSpec(Section):
     agents: Annotated[dict[str, AgentSpec], Field(min_length=1)]
     workflow: WorkflowSpec = WorkflowSpec()
     pipeline: PipelineSpec | None = None  # written as `workflow`, with the kind vmao or maven
+    cluster: ClusterSpec | None = None
 
     def tool(self, name: str) -> ToolSpec:
         return {"python": PythonSpec(), **self.tools}[name]
@@ -112,10 +114,32 @@ def conflicts(sections: Mapping[str, Any]) -> Iterator[str]:
     if tools.get("python") and tools["python"].kind != "python":
         yield "tools.python: that name belongs to the sandbox; choose another"
     yield from _model_conflicts(models)
+    if "" in tools:
+        yield "tools: a tool needs a name"
+    if cluster := sections.get("cluster"):
+        if logged:
+            yield "cluster: imported logs make no calls, so there is nothing to spread"
+        yield from (f"cluster.{text}" for text in _cluster_conflicts(cluster, models, tools))
     if (pipeline := sections.get("pipeline")) and agents and all(agents.values()):
         if logged:
             yield "workflow: a pipeline writes its own prompts, so it cannot run on imported logs"
         yield from (f"workflow.{text}" for text in _pipeline_conflicts(pipeline, agents, tools))
+
+
+def _cluster_conflicts(cluster: ClusterSpec, models: Mapping[str, Any], tools: Mapping[str, Any]) -> Iterator[str]:
+    for name in cluster.models:
+        if name not in models:
+            yield f'models: there is no model "{name}"; {suggestion(name, models)}'
+        if f"models.{name}" in cluster.on_driver:
+            yield f"models: {name} is in on_driver too; take it out of one"
+    labels = [
+        *(f"models.{name}" for name in models),
+        *(f"tools.{name}" for name in {"python": 0, **tools}),
+        GRADER_LABEL,
+    ]
+    for label in cluster.on_driver:
+        if label not in labels:
+            yield f'on_driver: there is no "{label}"; {suggestion(label, labels)}'
 
 
 def _pipeline_conflicts(

@@ -5,14 +5,15 @@ This is the only layer that retries, and the only one that spends.
 
 import asyncio
 import logging
+import random
 from collections.abc import AsyncIterator, Generator, Mapping
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_exponential, wait_random
-
-from puppeteer.models.failures import Down, Outage, OverBudget, Rejected, SpendLimit, Transient
+from puppeteer.cluster.backends import open_cluster
+from puppeteer.graders.calls import DECLINED, MARKER
+from puppeteer.models.failures import Down, Lost, Outage, OverBudget, Rejected, SpendLimit, Transient
 from puppeteer.models.function import Function
 from puppeteer.models.types import Model, Reply, Request
 from puppeteer.pool.backends import Terms, backend_terms, open_backends
@@ -41,6 +42,7 @@ T = TypeVar("T")
 DEFAULT_CONCURRENCY = 64
 LONGEST_BACKOFF = 30.0
 DOWN_AFTER = 10  # calls' worth of failed attempts
+MOST_LOSSES = 5  # workers that may die under one call, before it is taken for the cause
 GRACE_SECONDS = 3.0  # how long closing waits for replies, after Ctrl-C or where they cost no money
 
 
@@ -72,7 +74,8 @@ class Caller:
         self.spent = 0.0  # on those replies
         self.maybe_spent = 0.0  # the most that attempts without a reply can have cost; it counts towards max_spend
         slots = asyncio.Semaphore(concurrency)
-        self._lanes = {name: Lane(model, terms[name], slots) for name, model in backends.items()}
+        self._lanes = {name: Lane(model, terms[name], slots) for name, model in backends.items() if name != MARKER}
+        self._marker = backends.get(MARKER)
         self._cap = Budget(max_spend)
         self._flights: dict[bytes, _Flight] = {}
         self._stopped: str | None = None  # why no further call may go out
@@ -92,6 +95,8 @@ class Caller:
 
     async def call(self, backend: str, request: Request, budget: Budget | None = None) -> Reply:
         """A stored call is charged to `budget` like a new one, so that an episode repeats exactly."""
+        if backend == MARKER:
+            return await self._mark(request)
         lane = self._lanes[backend]
         if budget is None:
             return await self._reply(lane, request)
@@ -110,6 +115,14 @@ class Caller:
             raise
         finally:  # a call that was left while in flight goes on, so it is charged in full
             budget.settle(most, cost)
+
+    async def _mark(self, offer: Request) -> Reply:
+        if self._marker is None:
+            return DECLINED
+        for _ in range(MOST_LOSSES):
+            with suppress(Lost):
+                return await self._marker.complete(offer)
+        raise Outage(f"{MOST_LOSSES} workers died while they scored one answer")
 
     async def _reply(self, lane: Lane, request: Request) -> Reply:
         if stored := self.store.get(request):
@@ -134,14 +147,19 @@ class Caller:
 
     async def _pay(self, flight: _Flight) -> Reply:
         lane, limits = flight.lane, flight.lane.terms.limits
-        retrying = AsyncRetrying(
-            retry=retry_if_exception_type(Transient),
-            stop=stop_after_attempt(limits.attempts) | (lambda _: not flight.waiters),  # type: ignore[operator]
-            wait=wait_exponential(limits.backoff, LONGEST_BACKOFF) + wait_random(0, limits.backoff),
-            reraise=True,
-        )
+        failures = losses = 0
         try:
-            return await retrying(self._attempt, flight)
+            while True:  # by hand, as the two kinds of failure are counted apart
+                try:
+                    return await self._attempt(flight)
+                except Lost as loss:
+                    if (losses := losses + 1) >= MOST_LOSSES or not flight.waiters:
+                        raise Outage(f"{lane.terms.label} gave no reply (attempts: {losses}): {loss}") from loss
+                except Transient:
+                    if (failures := failures + 1) >= limits.attempts or not flight.waiters:
+                        raise
+                    pause = min(limits.backoff * 2 ** (failures - 1), LONGEST_BACKOFF)
+                    await asyncio.sleep(pause + random.uniform(0, limits.backoff))
         except Transient as failure:
             kind = Down if lane.failed_attempts >= DOWN_AFTER * limits.attempts else Outage
             raise kind(f"{lane.terms.label} gave no reply (attempts: {limits.attempts}): {failure}") from failure
@@ -219,10 +237,14 @@ async def open_caller(
     `concurrency` bounds all calls in flight. `max_spend` caps what this caller pays for new calls; without it, paid
     models are refused (`agreed_limit` asks the user, and `math.inf` waives the cap). `callables` has a function for
     each model of kind callable. `store` is the environment's recording by default; `Store()` keeps nothing on disk.
-    Without `grading`, a judge's model is left out, and its key is not needed.
+    Without `grading`, a router is in use: a judge's model is left out, its key is not needed, and nor is a cluster.
     """
     terms = backend_terms(env, grading)
-    async with open_backends(env, terms, callables or {}) as backends:
+    async with (
+        open_cluster(env, terms, callables or {}, concurrency)
+        if env.spec.cluster and grading
+        else open_backends(env, terms, callables or {})
+    ) as backends:
         with nullcontext(store) if store else Store(env.recording_path, writable=True) as opened:
             caller = Caller(opened, backends, terms, concurrency, max_spend)
             try:

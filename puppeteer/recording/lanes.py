@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 
-from puppeteer.models.failures import Down, Outage, Transient
+from puppeteer.models.failures import Down, Lost, Outage, Transient
 from puppeteer.models.tokens import likely_prompt_tokens, most_completion_tokens
 from puppeteer.models.types import Model, Reply, Request
 from puppeteer.pool.backends import Terms
@@ -45,6 +45,8 @@ class Lane:
             raise type(self._refusal)(str(self._refusal))
         try:
             reply = await self.model.complete(request)
+        except Lost:
+            raise
         except Transient as failure:
             self.failed_attempts += 1
             if failure.wait and failure.wait > LONGEST_RETRY_AFTER:

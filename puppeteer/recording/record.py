@@ -13,6 +13,7 @@ from filelock import AsyncFileLock, Timeout
 from tqdm import tqdm
 
 from puppeteer.graders import Grader
+from puppeteer.graders.scores import SCORES
 from puppeteer.models.function import Function
 from puppeteer.pool.agents import Agent, load_agents
 from puppeteer.pool.environment import Environment
@@ -83,7 +84,8 @@ class _Recorder:
         read = branch.steps_read(known)
         try:
             step = await self.caller.run(self.agents[branch.agent].perform(task.question, read, branch.sample))
-            if await self.caller.run(self.grader.scoring(task, step.answer)) is None:
+            # Those graders make no call and always reach a verdict, so there is nothing of theirs to record.
+            if self.grader.name not in SCORES and await self.caller.run(self.grader.scoring(task, step.answer)) is None:
                 self.unscored += 1
                 return None
         except Down:

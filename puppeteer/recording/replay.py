@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import polars as pl
 
+from puppeteer.graders.calls import DECLINED, MARKER
 from puppeteer.models.types import Reply, Request
 from puppeteer.pool.agents import load_agents
 from puppeteer.pool.environment import Environment
@@ -18,6 +19,7 @@ from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.task import Task
 
 T = TypeVar("T")
+_CHUNK = 8192  # steps that are held as Python objects, which take several times the room
 
 STEP_SCHEMA = pl.Schema(
     {
@@ -81,6 +83,7 @@ def _from_store(env: Environment) -> Recorded:
     agents, grader = load_agents(env), env.grader()
     task_rows: list[tuple[Any, ...]] = []
     step_rows: list[tuple[Any, ...]] = []
+    chunks = [pl.DataFrame(schema=STEP_SCHEMA)]
     row_of: dict[Branch, int] = {}
 
     def stored(_: str, request: Request) -> Reply | None:
@@ -91,9 +94,12 @@ def _from_store(env: Environment) -> Recorded:
         score = replay(grader.scoring(task, step.answer), stored) if step else None
         if step is None or score is None:
             return None
-        row_of[branch] = len(step_rows)
+        row_of[branch] = _CHUNK * (len(chunks) - 1) + len(step_rows)
         rows = [row_of[earlier] for earlier in branch.read]
         step_rows.append((len(task_rows), *branch[:2], rows, step.text, step.answer, score, step.cost))
+        if len(step_rows) == _CHUNK:
+            chunks.append(pl.DataFrame(step_rows, STEP_SCHEMA, orient="row"))
+            step_rows.clear()
         return step
 
     with Store(env.recording_path) as store:
@@ -102,7 +108,7 @@ def _from_store(env: Environment) -> Recorded:
             task_rows.append((task.task_id, task.question, task.split, all(known.values())))
     return Recorded(
         pl.DataFrame(task_rows, ["task_id", "question", "split", "covered"], orient="row"),
-        pl.DataFrame(step_rows, STEP_SCHEMA, orient="row"),
+        pl.concat([*chunks, pl.DataFrame(step_rows, STEP_SCHEMA, orient="row")], rechunk=True),
         tuple(agent.spec.calls for agent in agents),
         grader.extractor,
         tuple(agent.name for agent in agents if agent.gives_answer),
@@ -113,7 +119,7 @@ def replay(calls: Generator[tuple[str, Request], Reply, T], find: Callable[[str,
     """The result of `Agent.perform` or `Grader.scoring`, or None if `find` lacks one of its calls."""
     try:
         call = next(calls)
-        while reply := find(*call):
+        while reply := DECLINED if call[0] == MARKER else find(*call):
             call = calls.send(reply)
     except StopIteration as done:
         return done.value

@@ -22,22 +22,24 @@ class Budget:
             raise PuppeteerError(f"a budget or max_spend must be 0 or more, not {limit}")
         self.limit = math.inf if limit is None else limit
         self.spent = 0.0
-        self._reserved: list[float] = []
+        self._reserved, self._holders = 0.0, 0
         self._settled = asyncio.Event()
 
     async def reserve(self, most: float) -> bool:
         """False if the call cannot be afforded. It waits for calls in flight, which may cost less than they hold."""
         limit = self.limit * (1 + 1e-9)  # so that three calls at 0.1 fit in 0.3
-        while most and self.spent + most + sum(self._reserved) > limit:
+        while most and self.spent + most + self._reserved > limit:
             if self.spent + most > limit:
                 return False
             self._settled.clear()
             await self._settled.wait()
-        self._reserved.append(most)
+        self._reserved += most
+        self._holders += 1
         return True
 
     def settle(self, most: float, cost: float) -> None:
-        self._reserved.remove(most)
+        self._holders -= 1
+        self._reserved = self._reserved - most if self._holders else 0.0  # no rounding error is left to wait for
         self.spent += cost
         self._settled.set()
 

@@ -5,7 +5,8 @@ A row is never changed or removed. Prompts are not stored, only their keys.
 
 import sqlite3
 from contextlib import suppress
-from dataclasses import astuple
+from dataclasses import fields
+from operator import attrgetter
 from pathlib import Path
 from typing import Self
 
@@ -15,13 +16,15 @@ from puppeteer.models.types import Reply, Request
 from puppeteer.router.errors import PuppeteerError
 
 FORMAT_VERSION = 1
+_columns = attrgetter(*(field.name for field in fields(Reply)))
 
+# Rows lie in the order of arrival. Sorted by key (WITHOUT ROWID, which reads the same), a reply of 1 kB takes 5.
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS calls (
     key BLOB PRIMARY KEY, text TEXT NOT NULL, prompt_tokens INTEGER NOT NULL, completion_tokens INTEGER NOT NULL,
     cached_tokens INTEGER NOT NULL, reasoning_tokens INTEGER NOT NULL, finish TEXT NOT NULL, estimated INTEGER NOT NULL
-) WITHOUT ROWID;
+);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
@@ -66,7 +69,7 @@ class Store:
     def put(self, request: Request, reply: Reply) -> Reply:
         """Return the reply that the store holds now: the first one written wins."""
         # JSON can carry half of a surrogate pair, as when a reply is cut inside an emoji; UTF-8 cannot.
-        text, *counts = astuple(reply)
+        text, *counts = _columns(reply)
         row = (request.key, text.encode(errors="replace").decode(), *counts)
         try:
             self._db.execute("INSERT OR IGNORE INTO calls VALUES (?,?,?,?,?,?,?,?)", row)
