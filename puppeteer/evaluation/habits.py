@@ -65,16 +65,16 @@ def warnings_of(habits: Sequence[Mapping[str, Any]], agents: int) -> list[dict[s
     elif agents > 1 and least >= COLLAPSED:
         which = favourites[0] if len(favourites) == 1 else f"one for each cost weight ({', '.join(favourites)})"
         found["collapsed"] = (
-            f"The router has collapsed onto one agent, {which}: {_share(least, 'at least')} of its episodes call no "
-            "other. Calling that agent directly is simpler."
+            f"The router has collapsed onto one agent, {which}: it calls another in {_at_most(1 - least)} of its "
+            "episodes. The other agents add next to nothing."
         )
     if favourites and None not in changed and max(changed) < DEAF:
         found["ignores replies"] = (
-            f"The router ignores replies: given those of other tasks, it acts otherwise in "
-            f"{_share(max(changed), 'at most')} of its episodes. It will not notice a doubtful answer."
+            f"The router ignores replies: those of another task change its choices in {_at_most(max(changed))} of its "
+            "episodes. It will not notice a doubtful answer."
         )
     return [{"kind": kind, "text": text} for kind, text in found.items()]
 
 
-def _share(share: float, bound: str) -> str:
-    return {0.0: "none", 1.0: "all"}.get(share, f"{bound} {share:.1%}")
+def _at_most(share: float) -> str:
+    return f"at most {share:.2%}" if share else "none"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from puppeteer.evaluation.text import printable
+from puppeteer.evaluation.text import label, printable
 from puppeteer.evaluation.trial import LEARNED
 
 HEADER = ("policy", "quality", "cost", "utility", "router's lead (95%)", "saving (95%)")
@@ -25,7 +25,7 @@ def table(results: dict[str, Any]) -> list[tuple[str, ...]]:
         lead, saving = policy["router_lead"], policy["saving"]
         rows.append(
             (
-                name if policy["reachable"] else f"{name} (unreachable)",
+                label(name, 70) if policy["reachable"] else f"{name} (unreachable)",
                 f"{100 * policy['quality']['value']:.1f}",
                 f"{policy['cost']['value'] / results['cost_unit']:.3f}",
                 f"{policy['utility']['value']:.2f}",
@@ -41,8 +41,10 @@ def scope(results: dict[str, Any]) -> str:
     left_out = "".join(f", leaving out {count:,} {reason}" for reason, count in tasks["left_out"].items() if count)
     kind = f"tasks, in {results['folds']}-fold cross-validation" if results.get("folds") else "test tasks"
     weights = ", ".join(f"{weight:g}" for weight in results["cost_weights"])
-    label = " (a simulation, with no language model)" if results.get("simulation") else ""
-    return f"{results['env']}{label}: {tasks['compared']:,} {kind}{left_out}; means over the cost weights {weights}."
+    simulated = " (a simulation, with no language model)" if results.get("simulation") else ""
+    return (
+        f"{results['env']}{simulated}: {tasks['compared']:,} {kind}{left_out}; means over the cost weights {weights}."
+    )
 
 
 def legend(results: dict[str, Any]) -> list[str]:

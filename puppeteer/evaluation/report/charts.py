@@ -17,7 +17,7 @@ _TICKS = 7
 METRICS = {
     "validation_utility": ("Utility on validation tasks", 1),
     "score": ("Quality while exploring, %", 100),
-    "cost": ("Cost while exploring, in cost units", 1),
+    "cost": ("Cost while exploring", 1),
     "entropy": ("Entropy of its choices", 1),
 }
 
@@ -44,7 +44,7 @@ def training_chart(history: Sequence[Mapping[str, float]], metric: str) -> Axes 
     points = np.array([(one["round"], METRICS[metric][1] * one[metric]) for one in history if metric in one])
     if not len(points):
         return None
-    axes = canvas(3.3, 1.9, left=0.48, bottom=0.4, top=0.14)
+    axes = canvas(2.7, 1.8, left=0.48, bottom=0.4, top=0.14)
     means = np.array([part.mean(0) for part in np.array_split(points, min(len(points), _POINTS))])
     axes.plot(*means.T, color=BLUE, lw=1.8, marker="o" if len(means) <= 12 else "", ms=4)
     live = [one["round"] for one in history if "dropped" in one]

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, NullLocator
-from matplotlib.transforms import Bbox
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from puppeteer.evaluation.report.drawing import BLUE, FAINT, INK, MUTED, ORANGE, canvas
 from puppeteer.evaluation.report.figures import FREE, PER, SINGLE, amount, policy_name, times
@@ -26,77 +25,68 @@ _LOOKS = {  # colour, marker and line
     "random": ("#9c755f", "X", ""),
     ORACLE: (INK, "*", ":"),
 }
-_LABELS = 8  # of single agents
+_LABELS, _IN_A_CROWD = 10, 2  # single agents that are named, and of more than that
+_PLACES = (((8, -3), "left"), ((6, 9), "right"), ((-8, -3), "right"), ((6, -15), "right"))  # in points from the dot
+_NAME: dict[str, Any] = {"size": 8.5, "color": MUTED}
 
 
-def cost_quality_chart(results: dict[str, Any], narrow: bool = False) -> Axes:
-    """Draw it within `styled`. Policies far below the rest sit on the lower edge, so as not to squeeze the others."""
-    axes = canvas(3.9, 4.5, top=0.85) if narrow else canvas(9.4, 4.6, top=0.4)
+def cost_quality_chart(results: dict[str, Any], close: bool) -> Axes:
+    """All of every curve; or a `close` view of the router, the baseline that comes nearest, and the reference."""
+    axes = canvas(4.6, 4.4, top=0.62)
     curves = {
         name: np.array([(PER * point["cost"], 100 * point["quality"]) for point in policy["curve"]]).T
         for name, policy in results["policies"].items()
     }
     reference = PER * results["reference"]["cost"], 100 * results["reference"]["quality"]
-    costs, qualities = np.hstack(list(curves.values()))
-    least, top = min(curves[LEARNED][1].min(), reference[1]), qualities.max()
-    floor = max(qualities.min(), least - max(1.5 * (top - least), 10))
+    near = [curves[LEARNED], curves[results["verdict"]["against"]], np.array(reference)[:, None]]
+    _frame(axes, *np.hstack(near if close else list(curves.values())))
+    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
     singles = {}
     for name, (cost, quality) in curves.items():
-        colour, marker, line = _LOOKS.get(name, (FAINT, "o", ""))
-        if name.startswith(SINGLE):
-            singles[name.removeprefix(SINGLE)] = cost[0], quality[0]
+        inside = (left <= cost) & (cost <= right) & (bottom <= quality) & (quality <= top)
+        if not inside.any():
             continue
-        if quality.max() < floor:
-            cost, quality, marker, line = cost[:1], [floor], "v", ""
+        if name.startswith(SINGLE):
+            singles[name.removeprefix(SINGLE)] = cost[inside][0], quality[inside][0]
+            continue
+        colour, marker, line = _LOOKS.get(name, (MUTED, "o", "-"))
         legend = f"{name} (unreachable)" if name == ORACLE else policy_name(name)
-        size: dict[str, Any] = {"lw": 2.6, "ms": 5, "zorder": 4} if name == LEARNED else {"lw": 1.2, "ms": 4.5}
+        size: dict[str, Any] = {"lw": 2.4, "ms": 4.5, "zorder": 4} if name == LEARNED else {"lw": 1.1, "ms": 4}
         axes.plot(cost, quality, color=colour, marker=marker, ls=line, label=legend, **size)
     if singles:
-        cost, quality = np.array(list(singles.values())).T
-        dots: dict[str, Any] = {"color": FAINT, "ls": "", "ms": 5.5, "zorder": 1.9}
-        axes.plot(cost[quality >= floor], quality[quality >= floor], marker="o", label="one agent alone", **dots)
-        axes.plot(cost[quality < floor], np.full((quality < floor).sum(), floor), marker="v", **dots)
-    _scale(axes, costs, narrow)
-    margin = 0.05 * max(top - floor, 2)
-    axes.set(ylim=(floor - margin, top + margin), xlabel="spend per 1,000 tasks (log scale)", ylabel="quality, %")
-    axes.legend(
-        loc="lower left",
-        bbox_to_anchor=(-0.14 if narrow else -0.01, 1),
-        ncols=2 if narrow else 5 if ABSTAINING in curves else 8,
-        fontsize=9,
-        columnspacing=1.2,
-        handletextpad=0.4,
-        labelspacing=0.25,
-    )
-    _show_saving(axes, reference, results["policies"][LEARNED]["saving"])
-    _name_agents(axes, {name: at for name, at in singles.items() if at[1] >= floor}, results["reference"]["agent"])
+        axes.plot(*np.array([*singles.values()]).T, "o", color=FAINT, ms=5.5, zorder=1.9, label="one agent alone")
+    axes.plot(*reference, "o", ms=11, mfc="none", color=INK, zorder=5)
+    tight: dict[str, Any] = {"columnspacing": 1, "handletextpad": 0.4, "labelspacing": 0.25, "handlelength": 1.6}
+    axes.legend(loc="upper left", bbox_to_anchor=(0, 1), bbox_transform=axes.figure.transFigure, ncols=3, **tight)
+    if close:
+        _show_saving(axes, reference, results["policies"][LEARNED]["saving"])
+    _name_agents(axes, singles, results["reference"]["agent"], np.hstack([*curves.values()]).T)
     return axes
 
 
-def _scale(axes: Axes, costs: np.ndarray, narrow: bool) -> None:
+def _frame(axes: Axes, costs: np.ndarray, qualities: np.ndarray) -> None:
     paid = costs[costs > 0] if costs.any() else np.ones(1)
-    low, high = paid.min() / 1.4, paid.max() * 1.4
+    room = max((paid.max() / paid.min()) ** 0.08, 1.25)
+    low, high = paid.min() / room, paid.max() * room
     decades = np.log10(high / low)
-    steps = (1,) if decades > (2.2 if narrow else 5) else (1, 2, 5)
-    ticks = [
-        tick
-        for tick in LogLocator(subs=steps, numticks=6 if decades > 5 else 20).tick_values(low, high)
-        if low <= tick <= high
-    ]
+    steps = (1,) if decades > 2.2 else (1, 2, 5) if decades > 0.9 else (1, 1.5, 2, 3, 5, 7)
+    ticks = LogLocator(subs=steps, numticks=5 if decades > 5 else 20).tick_values(low, high)
+    ticks = [tick for tick in ticks if low <= tick <= high]
     if costs.min() > 0:
         axes.set_xscale("log")
     else:  # what is free has its place too
-        axes.set_xscale("symlog", linthresh=low, linscale=0.12 * decades)
+        axes.set_xscale("symlog", linthresh=low, linscale=0.15 * decades)
         ticks, low = [0, *ticks], -low / 3
     axes.set_xticks(ticks, map(amount, ticks))
     axes.xaxis.set_minor_locator(NullLocator())
-    axes.set_xlim(low, high)
+    margin = max(0.06 * np.ptp(qualities), 0.9)
+    axes.yaxis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
+    axes.set(xlim=(low, high), ylim=(qualities.min() - margin, qualities.max() + margin))
+    axes.set(xlabel="spend per 1,000 tasks (log scale)", ylabel="quality, %")
 
 
 def _show_saving(axes: Axes, reference: tuple[float, float], saved: dict[str, float] | None) -> None:
     cost, quality = reference
-    axes.axhline(quality, color=FAINT, lw=0.8, zorder=1.5)
-    axes.plot(cost, quality, "o", ms=11, mfc="none", color=INK, zorder=5)
     if saved and 1.2 < saved["value"] < FREE:
         reached = cost / saved["value"], quality
         arrow = {"arrowstyle": "-|>", "color": INK, "shrinkA": 6, "shrinkB": 1}
@@ -104,7 +94,7 @@ def _show_saving(axes: Axes, reference: tuple[float, float], saved: dict[str, fl
         axes.annotate(
             f"{times(saved['value'])} less",
             (np.sqrt(cost * reached[0]), quality),
-            (0, -12),
+            (0, -13),
             textcoords="offset points",
             ha="center",
             weight="bold",
@@ -113,16 +103,18 @@ def _show_saving(axes: Axes, reference: tuple[float, float], saved: dict[str, fl
         )
 
 
-def _name_agents(axes: Axes, singles: dict[str, tuple[float, float]], reference: str) -> None:
-    """The reference, then the most accurate agents, each beside its dot wherever that covers no other text."""
-    taken: list[Bbox] = [text.get_window_extent() for text in axes.texts if text.get_text()]
-    for name in sorted(singles, key=lambda name: (name != reference, -singles[name][1]))[:_LABELS]:
-        for offset, side in (((8, -3), "left"), ((8, -14), "right"), ((-8, -3), "right"), ((8, -25), "right")):
-            text = axes.annotate(
-                label(name, 24), singles[name], offset, textcoords="offset points", ha=side, size=8.5, color=MUTED
-            )
+def _name_agents(axes: Axes, singles: dict[str, tuple[float, float]], reference: str, points: np.ndarray) -> None:
+    """The reference, then the most accurate agents, each beside its dot if that covers no text and none of `points`."""
+    taken = [text.get_window_extent() for text in axes.texts if text.get_text()]
+    spots = axes.transData.transform(points)
+    names = sorted(singles, key=lambda name: (name != reference, -singles[name][1]))
+    for name in names if len(names) <= _LABELS else names[:_IN_A_CROWD]:
+        words = label(name, 24)
+        for offset, side in _PLACES:
+            text = axes.annotate(words, singles[name], offset, textcoords="offset points", ha=side, **_NAME)
             box = text.get_window_extent()
-            if axes.bbox.x0 <= box.x0 and box.x1 <= axes.figure.bbox.x1 and not box.count_overlaps(taken):
+            free = not box.count_overlaps(taken) and not box.padded(2).count_contains(spots)
+            if free and axes.bbox.x0 <= box.x0 and box.x1 <= axes.figure.bbox.x1 and axes.bbox.y0 <= box.y0:
                 taken.append(box)
                 break
             text.remove()

@@ -39,6 +39,7 @@ _STYLE: dict[Any, Any] = {
     "xtick.major.size": 0,
     "ytick.major.size": 0,
     "legend.frameon": False,
+    "legend.fontsize": 9,
 }
 
 
@@ -59,6 +60,10 @@ class Cast:
         own = len(agents) if len(agents) <= len(_AGENT_COLOURS) else len(_AGENT_COLOURS) - 1
         return cls(dict(zip(agents[:own], _AGENT_COLOURS, strict=False)), tuple(agents[own:]))
 
+    @property
+    def size(self) -> int:
+        return len(self.colours) + len(self.others)
+
     def colour(self, agent: str | None) -> str:
         return self.colours.get(agent, FAINT) if agent else FAINT
 
@@ -75,7 +80,7 @@ def styled() -> Iterator[None]:
 
 def canvas(width: float, height: float, left: float = 0.55, bottom: float = 0.45, top: float = 0.1) -> Axes:
     """All in inches. Fixed margins spare the pass that fitting them would take."""
-    box = (left / width, bottom / height, 1 - (left + 0.12) / width, 1 - (bottom + top) / height)
+    box = (left / width, bottom / height, 1 - (left + 0.22) / width, 1 - (bottom + top) / height)
     return Figure(figsize=(width, height)).add_axes(box)
 
 

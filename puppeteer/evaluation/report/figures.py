@@ -1,5 +1,8 @@
 """How the report writes numbers and the names of policies."""
 
+from collections.abc import Iterable
+from itertools import groupby
+
 import numpy as np
 
 from puppeteer.evaluation.trial import LEARNED, RULES
@@ -31,6 +34,11 @@ def signed(value: float) -> str:
 def times(saving: float) -> str:
     """A saving of 0 stands for a policy that never reaches the quality."""
     return "free" if saving >= FREE else f"{saving:,.1f}×" if saving >= 0.05 else "none"
+
+
+def runs(calls: Iterable[str]) -> list[tuple[str, int]]:
+    """Each agent of a route, with the number of its calls in a row."""
+    return [(agent, len([*repeats])) for agent, repeats in groupby(calls)]
 
 
 def policy_name(name: str) -> str:

@@ -14,7 +14,7 @@ from puppeteer.evaluation.text import label
 
 RARE = 0.01  # per episode; rarer steps are not drawn
 # In inches, from the middle.
-_HALF_BOX, _HALF_WIDTH, _ROW = 0.8, 2.2, 0.5
+_HALF_BOX, _HALF_WIDTH, _ROW = 0.8, 2.1, 0.5
 _RIBBON = "#dde2e9"
 
 Node = str | None  # None stands for the agents with no colour of their own
@@ -26,7 +26,7 @@ def flow_charts(graphs: dict[str, Any], cast: Cast) -> dict[str, Axes]:
     nodes: list[Node] = [*sorted(cast.colours, key=lambda a: after["last"].get(a, 0) - after["first"].get(a, 0))]
     nodes += [None] if cast.others else []
     flows = {when: _flows(graph, nodes) for when, graph in graphs.items()}
-    most = max([1, *(share for flow in flows.values() for part in flow for share in part.values())])
+    most = max([1, *(share for _, _, *steps in flows.values() for part in steps for share in part.values())])
     return {when: _chart(nodes, cast, most, *flow) for when, flow in flows.items()}
 
 
@@ -47,14 +47,16 @@ def _flows(graph: dict[str, Any], nodes: Sequence[Node]) -> tuple[Counter[Any], 
 def _chart(nodes: Sequence[Node], cast: Cast, most: float, *flows: Counter[Any]) -> Axes:
     first, last, onward, closing = flows
     height, middle = _ROW * (len(nodes) + 0.6), _ROW * (len(nodes) - 1) / 2
-    axes = canvas(2 * _HALF_WIDTH + 0.24, height, left=0.12, bottom=0, top=0)
+    axes = canvas(2 * _HALF_WIDTH + 0.44, height, left=0.22, bottom=0, top=0)
     axes.set(xlim=(-_HALF_WIDTH, _HALF_WIDTH), ylim=(middle + height / 2, middle - height / 2))
     axes.set_axis_off()
     for side, name, ends in ((-1, "question", first), (1, "stop", last)):
         outer, inner = side * (_HALF_WIDTH - 0.12), side * _HALF_BOX
         for row, share in ends.items():
             bend, y = (outer + inner) / 2, row * _ROW
-            _curve(axes, [(outer, middle), (bend, middle), (bend, y), (inner, y)], _RIBBON, 1 + 17 * share / most)
+            _curve(
+                axes, [(outer, middle), (bend, middle), (bend, y), (inner, y)], _RIBBON, 1 + 17 * share / ends.total()
+            )
         box = {"boxstyle": "round,pad=0.4", "fc": _RIBBON, "ec": "none"}
         axes.text(outer, middle, name, ha="center", va="center", rotation=90, size=9, color=INK, bbox=box)
     for steps, colour, further in ((onward, INK, 0), (closing, ORANGE, 0.14)):
@@ -72,10 +74,13 @@ def _chart(nodes: Sequence[Node], cast: Cast, most: float, *flows: Counter[Any])
 
 def _arc(axes: Axes, source: int, target: int, size: float, colour: str, further: float) -> None:
     """It leaves a box just below its middle, and arrives just above."""
-    side, width = 1 if target >= source else -1, 0.6 + 7 * size
+    side, width = 1 if target >= source else -1, 0.6 + 6 * size
     head, look = 0.06 + width / 90, to_rgba(colour, min(0.3 + 2.5 * size, 0.9))
     start, end = source * _ROW + side * 0.09, target * _ROW - side * 0.09
-    edge, reach = side * _HALF_BOX, side * (_HALF_BOX + 0.28 + further + 0.3 * abs(target - source) ** 0.7)
+    edge, reach = (
+        side * _HALF_BOX,
+        side * (_HALF_BOX + 0.26 + width / 35 + further + 0.26 * abs(target - source) ** 0.7),
+    )
     base = edge + side * head
     _curve(axes, [(edge, start), (reach, start), (reach, end), (base, end)], look, width)
     axes.add_artist(Polygon([(edge, end), (base, end - 0.6 * head), (base, end + 0.6 * head)], fc=look, lw=0))

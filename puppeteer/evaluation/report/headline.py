@@ -31,9 +31,8 @@ def answer(results: dict[str, Any]) -> Answer:
     verdict = results["verdict"]
     rival, lead = label(policy_name(verdict["against"])), verdict["lead"]
     if results.get("simulation"):
-        outcome = {"wins": "It wins", "loses": "It loses", "unproven": "It is unproven"}[verdict["result"]]
         advice = "No language model was called, so this says nothing about yours. Train on real models before you ship."
-        return Answer("open", f"Not on this evidence. {outcome} in a simulation.", advice)
+        return Answer("open", "Not on a simulation alone.", advice)
     if verdict["doubt"] == "unfair sample":
         return Answer("bad", "No. These figures cannot be trusted.", "")
     if verdict["doubt"]:
@@ -59,9 +58,9 @@ def saving(results: dict[str, Any]) -> Saving:
     value, before = saved["value"], spend(reference["cost"])
     interval = f"95% interval {times(saved['low'])} to {times(saved['high'])}"
     after = spend(0 if value >= FREE else reference["cost"] / value)
-    meaning = f"To match the {quality} quality of {name}, the router spends {after} per 1,000 tasks, against {before}."
+    meaning = f"To match the {quality} quality of {name}, 1,000 tasks cost {after} instead of {before}."
     if value < _NO_SAVING:
-        return Saving("None", f"{times(value)}, with a {interval}", meaning)
+        return Saving("None", f"{times(value)} ({interval})", meaning)
     if saved["low"] <= 1:
         interval += ", so unproven"
     figure = "All of it" if value >= FREE else f"{times(value)} less"

@@ -62,8 +62,8 @@ def _charts(results: dict[str, Any], history: Sequence[Mapping[str, float]], cas
     with styled():
         training = {title: training_chart(history, metric) for metric, (title, _) in METRICS.items()}
         return {
-            "wide": embedded(cost_quality_chart(results)),
-            "narrow": embedded(cost_quality_chart(results, narrow=True)),
+            "close": embedded(cost_quality_chart(results, close=True)),
+            "whole": embedded(cost_quality_chart(results, close=False)),
             "usage": embedded(usage_chart(results, cast)),
             "flow": {when: embedded(chart) for when, chart in flow_charts(results["graph"], cast).items()},
             "training": {title: embedded(chart) for title, chart in training.items() if chart},
@@ -86,6 +86,7 @@ def _templates() -> Environment:
         figures.signed,
         figures.times,
         figures.policy_name,
+        figures.runs,
         label,
     )
     templates.filters |= {format.__name__: format for format in formats}
