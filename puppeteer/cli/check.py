@@ -8,12 +8,11 @@ from puppeteer.schema import Section
 if TYPE_CHECKING:
     from puppeteer.pool.environment import Environment
     from puppeteer.recording.estimate import Estimate
-    from puppeteer.recording.headroom import Headroom
+    from puppeteer.recording.headroom import Headroom, Share
 
 PILOT_TASKS = 100
-FEW_TASKS = 30
-# With less than both of these even in hindsight, a router has nothing to learn.
-LEAST_GAIN, LEAST_SAVING = 0.02, 0.1
+FEW_TASKS = 30  # outside the test split
+FEW_ANSWERS = 0.8
 
 
 class Settings(Section):
@@ -23,84 +22,141 @@ class Settings(Section):
 
 def run(settings: Settings) -> None:
     from puppeteer.pool.checking import cautions, checked_environment, missing_keys
+    from puppeteer.pool.mistakes import listing
     from puppeteer.recording.estimate import estimate_recording
     from puppeteer.recording.headroom import measure_headroom
+    from puppeteer.recording.outcomes import mistakes_in_logs
     from puppeteer.recording.replay import read_recorded
 
-    env = checked_environment(settings.env)
+    env = checked_environment(settings.env, mistakes_in_logs)
+    file, argument = env.folder / "env.yaml", shlex.quote(f"env={settings.env}")
     recorded = (env.spec.outcomes or env.recording_path.exists()) and not env.spec.pipeline
     headroom = measure_headroom(read_recorded(env)) if recorded else None
+    judged = headroom if headroom and headroom.tasks >= FEW_TASKS else None
     estimate = estimate_recording(env) if env.spec.tasks and not env.simulated else None
+    keys = missing_keys(dict(env.spec)) if estimate and estimate.covered < estimate.tasks else []
     paragraphs = [
-        [f"{env.folder / 'env.yaml'} is valid.", *(f"Note: {caution}." for caution in cautions(env))],
-        list(_roles(env, settings.env)),
+        [f"{file} is valid{', apart from its keys' if keys else ''}.", *(f"Note: {note}." for note in cautions(env))],
+        list(_roles(env, argument)),
         list(_agents(env, headroom)) if headroom else [],
-        list(_verdict(env, headroom)) if headroom else [],
-        list(_outlook(estimate, settings.env)) if estimate else [],
+        list(_verdict(env, judged)) if judged else [],
+        list(_passengers(env, judged)) if judged else [],
+        list(_outlook(estimate)) if estimate else [],
+        list(_next(env, estimate, judged, argument)),
     ]
-    print("\n\n".join("\n".join(lines) for lines in paragraphs if lines))
-    if estimate and estimate.covered < estimate.tasks and (keys := missing_keys(dict(env.spec))):
-        raise PuppeteerError("\n  ".join(keys))
+    print("\n\n".join("\n".join(lines) for lines in paragraphs if lines), flush=True)
+    if keys:
+        raise PuppeteerError(listing(file, keys))
 
 
-def _roles(env: "Environment", name: str) -> Iterator[str]:
+def _roles(env: "Environment", argument: str) -> Iterator[str]:
     from puppeteer.pool.pipeline_spec import casting
 
     if pipeline := env.spec.pipeline:
         yield f"The roles of {pipeline.kind}, each from its weakest agent to its strongest:"
         yield from (f"  {role:<12} {', '.join(names)}" for role, names in casting(pipeline, env.spec.agents).items())
     if env.simulated:
-        yield f"It is a simulation, and needs no recording. Next: puppeteer train {shlex.quote(f'env={name}')}"
+        yield f"It is a simulation, and needs no recording. Next: puppeteer train {argument}"
+
+
+def _range(share: "Share", digits: int = 0, unit: str = "") -> str:
+    value, low, high = (f"{100 * figure:.{digits}f}" for figure in share)
+    return f"{value}{unit} ({low} to {high})"
 
 
 def _agents(env: "Environment", headroom: "Headroom") -> Iterator[str]:
     names = list(env.spec.agents)
     width = max(map(len, [*names, "agent"]))
-    yield f"On {headroom.tasks:,} recorded tasks outside the test split:"
-    yield f"  {'agent':<{width}}    score  answered  cost per call  beats all cheaper on"
+    yield f"On {headroom.tasks:,} recorded tasks outside the test split, with 95% intervals:"
+    yield f"  {'agent':<{width}}  {'score':>22}  answered  cost per call  beats all cheaper on"
     for agent, own in headroom.agents.items():
-        figures = f"{own.score:>7.1%}  {own.answered:>8.0%}  {own.cost:>13.3g}  {own.adds:>14,} tasks"
+        figures = f"{_range(own.score, 1, '%'):>22}  {own.answered:>8.0%}  {own.cost:>13.3g}  {own.adds:>14,} tasks"
         yield f"  {names[agent]:<{width}}  {figures}"
+    if headroom.tasks < FEW_TASKS:
+        yield f"Those are too few to judge the pool by; that takes about {PILOT_TASKS} tasks."
 
 
 def _verdict(env: "Environment", headroom: "Headroom") -> Iterator[str]:
-    from puppeteer.pool.agents import load_agents
-
-    if headroom.tasks < FEW_TASKS:
-        yield f"Those are too few to judge the pool by; record about {PILOT_TASKS}."
+    best = list(env.spec.agents)[headroom.best]
+    if not any(own.score.value for own in headroom.agents.values()):
+        yield "No agent got any task right. Look at the gold answers, the grader and the prompts before you go on."
         return
-    names = list(env.spec.agents)
-    worthwhile = headroom.gain >= LEAST_GAIN or headroom.saving >= LEAST_SAVING
-    clear = headroom.gain > headroom.gain_margin or headroom.saving >= LEAST_SAVING
-    has = "has no useful" if not worthwhile else "has" if clear else "may have"
+    yield f"The pool {headroom.verdict} headroom over its best agent, {best}."
     yield (
-        f"The pool {has} headroom over its best agent, {names[headroom.best]}: "
-        f"a perfect choice would gain {100 * headroom.gain:.1f} ± {100 * headroom.gain_margin:.1f} points, "
-        f"or match it for {max(0, headroom.saving):.0%} less."
+        f"A perfect choice would gain {_range(headroom.gain, 1, ' points')}, "
+        f"or match it for {_range(headroom.saving, unit='% less')}."
     )
-    if worthwhile:
-        yield "That is a ceiling, and counts lucky guesses; a trained router gets part of it."
+    if headroom.verdict == "shows no useful":
+        yield f"Use {best} alone, or add an agent that is much cheaper or makes other mistakes."
     else:
-        yield f"Use {names[headroom.best]} alone, or add an agent that is much cheaper or makes other mistakes."
+        yield "That is a ceiling, and counts lucky answers; a trained router gets part of it."
+    if headroom.verdict == "may have":
+        yield "More tasks would tell."
+
+
+def _passengers(env: "Environment", headroom: "Headroom") -> Iterator[str]:
+    """The agents that may not be worth recording."""
+    from puppeteer.pool.agents import load_agents
+    from puppeteer.recording.headroom import share
+
+    names = list(env.spec.agents)
     # A planner or a search never answers; what it adds shows in the agents that read it.
-    needed = {names[headroom.best], *(a.name for a in (load_agents(env) if env.spec.tasks else ()) if not a.answers)}
-    if idle := [names[a] for a, own in headroom.agents.items() if not own.adds and names[a] not in needed]:
+    helpers = {agent.name for agent in (load_agents(env) if env.spec.tasks else ()) if not agent.answers}
+    agents = {names[agent]: own for agent, own in headroom.agents.items() if names[agent] not in helpers}
+    others = {name: own for name, own in agents.items() if name != names[headroom.best]}
+    if idle := [name for name, own in others.items() if own.idle]:
         yield f"Adding nothing here, as a cheaper agent always did as well or none was right: {', '.join(idle)}."
+        yield (
+            f"  Each may still be the cheapest right one on up to {share(0, headroom.tasks).high:.1%} of all tasks, "
+            "and its agreement may inform a router."
+        )
+    if guessing := [name for name, own in others.items() if own.guesses]:
+        yield f"Not shown to beat guessing, and left out of the headroom: {', '.join(guessing)}."
+    behind = {name: names[own.behind] for name, own in others.items() if own.behind is not None and not own.idle}
+    for leader in dict.fromkeys(behind.values()):
+        yield f"Less accurate than {leader}, and no cheaper: {', '.join(n for n in behind if behind[n] == leader)}."
+    if mute := [name for name, own in agents.items() if own.answered < FEW_ANSWERS and env.spec.tasks]:
+        yield f"Often without an answer; raise max_tokens or edit the prompt before you record more: {', '.join(mute)}."
 
 
-def _outlook(estimate: "Estimate", env: str) -> Iterator[str]:
+def _amount(cost: float) -> str:
+    return f"{cost:,.0f}" if cost >= 100 else f"{cost:.3g}"
+
+
+def _outlook(estimate: "Estimate") -> Iterator[str]:
     yield f"{estimate.covered:,} of {estimate.tasks:,} tasks are fully recorded."
-    argument = shlex.quote(f"env={env}")
     if estimate.covered == estimate.tasks:
-        yield f"Next: puppeteer train {argument}"
         return
     if estimate.from_pilot:
-        yield f"Going by those, the rest will cost about {estimate.cost:.3g}:"
+        low, high = max(0, estimate.cost - estimate.margin), estimate.cost + estimate.margin
+        within = f" ({_amount(low)} to {_amount(high)})" if _amount(low) != _amount(high) else ""
+        yield f"Going by their token counts, the rest will cost about {_amount(estimate.cost)}{within}:"
     else:
-        yield f"If every reply fills its max_tokens, the rest will cost about {estimate.cost:.3g}:"
+        yield f"If every reply fills its max_tokens, the rest will cost about {_amount(estimate.cost)}:"
     for backend, calls in estimate.calls.items():
-        yield f"  {backend}: {calls:,.0f} calls, {estimate.costs[backend]:.3g}"
-    if estimate.from_pilot or estimate.tasks <= PILOT_TASKS:
-        yield f"Next: puppeteer record {argument}"
+        yield f"  {backend}: {calls:,.0f} calls, {_amount(estimate.costs[backend])}"
+    if estimate.spent:
+        total = _amount(estimate.spent + estimate.cost)
+        yield f"The recorded calls cost {_amount(estimate.spent)} and are used again, which makes {total} in all."
+
+
+def _next(env: "Environment", estimate: "Estimate | None", judged: "Headroom | None", argument: str) -> Iterator[str]:
+    from puppeteer.pool.backends import backend_terms
+    from puppeteer.recording.estimate import estimate_recording
+
+    if estimate is None or estimate.covered == estimate.tasks:
+        if estimate or judged:
+            yield f"Next: puppeteer train {argument}"
+        return
+    if estimate.covered < PILOT_TASKS < estimate.tasks and not judged:
+        cost = _amount(estimate_recording(env, PILOT_TASKS).cost)
+        most = "" if estimate.from_pilot else " at the most"
+        yield f"Next, a pilot of {PILOT_TASKS} tasks, for about {cost}{most}. The full recording uses its calls again."
+        yield f"  puppeteer record {argument} limit={PILOT_TASKS}"
+        yield f"  puppeteer check {argument}"
+    elif judged and judged.verdict == "shows no useful":
+        yield f"Next, change the pool and repeat the pilot: puppeteer record {argument} limit={PILOT_TASKS}"
     else:
-        yield f"Next, a pilot to check again: puppeteer record {argument} limit={PILOT_TASKS}"
+        yield f"Next: puppeteer record {argument}"
+    if any(terms.paid for terms in backend_terms(env).values()):
+        yield "`record` asks before it spends; max_spend=X agrees beforehand, and caps it."

@@ -1,31 +1,39 @@
 """What `check` finds without a call: mistakes in all of an environment's files, and settings that waste money."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from puppeteer.graders import load_grader
-from puppeteer.models.keys import read_key
+from puppeteer.models.keys import Variable, read_key
 from puppeteer.models.spec import LiveModel, Price
 from puppeteer.pool.environment import Environment, find_environment, load_environment
 from puppeteer.pool.mistakes import listing, read_sections
-from puppeteer.pool.pipelines import pipeline_agents, rules_router
+from puppeteer.pool.pipelines import load_prompts, pipeline_agents, rules_router
 from puppeteer.pool.prompts import load_role
 from puppeteer.pool.yaml_files import read_yaml
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.loading import load_tasks
 from puppeteer.tools.tool import load_tool
 
+Check = Callable[[Mapping[str, Any], Path], Iterable[str]]  # from the sections and their folder to mistakes
 _Trial = tuple[str, Callable[[], object]]  # what to put before its error, and something to load
 
 
-def checked_environment(env: str | Path) -> Environment:
+def checked_environment(env: str | Path, *others: Check) -> Environment:
     """Like `load_environment`, but the one error also has the mistakes in the tasks, the roles and the tools."""
     file = find_environment(env)
-    sections, mistakes = read_sections(read_yaml(file))
-    if mistakes := [*mistakes, *_failures(_files(sections, file.parent))]:
-        raise PuppeteerError(listing(file, [*mistakes, *missing_keys(sections)]))
+    written = read_yaml(file)
+    sections, mistakes = read_sections(written)
+    mistakes += _failures(_files(sections, file.parent))
+    mistakes += [mistake for check in others for mistake in check(sections, file.parent)]
+    if mistakes:
+        found = [*mistakes, *_in_unread(written, sections, file.parent), *missing_keys(sections)]
+        raise PuppeteerError(listing(file, found))
     loaded = load_environment(file)
     if loaded.spec.pipeline:
         pipeline_agents(rules_router(loaded), loaded)
@@ -46,6 +54,19 @@ def missing_keys(sections: Mapping[str, Any]) -> list[str]:
     )
 
 
+def _in_unread(written: Any, sections: Mapping[str, Any], folder: Path) -> list[str]:
+    """What can still be seen in entries that could not be read: a task file that is not there, and unset keys."""
+    found = []
+    with suppress(KeyError, TypeError, OSError):
+        if sections["tasks"] is None and not (folder / Path(written["tasks"]["path"]).expanduser()).is_file():
+            found.append("tasks.path: there is no such file")
+    for name in [name for name, model in sections.get("models", {}).items() if model is None]:
+        with suppress(KeyError, TypeError, ValueError):
+            variable = TypeAdapter(Variable).validate_python(written["models"][name]["api_key_env"])
+            found += _failures([("", partial(read_key, variable, f"models.{name}"))])
+    return found
+
+
 def _files(sections: Mapping[str, Any], folder: Path) -> Iterator[_Trial]:
     if tasks := sections.get("tasks"):
         yield "tasks: ", partial(load_tasks, tasks, folder)
@@ -58,9 +79,11 @@ def _files(sections: Mapping[str, Any], folder: Path) -> Iterator[_Trial]:
             yield f"agents.{name}: ", partial(load_role, folder, agent.role, agent.reads)
         if agent and agent.then:
             yield f"agents.{name}: ", partial(load_role, folder, agent.then, agent.reads, after_tool=True)
+    if pipeline := sections.get("pipeline"):
+        yield "", partial(load_prompts, folder, pipeline.kind)
 
 
-def _failures(trials: Iterator[_Trial]) -> list[str]:
+def _failures(trials: Iterable[_Trial]) -> list[str]:
     found = []
     for place, trial in trials:
         try:

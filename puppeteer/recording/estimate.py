@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from statistics import fmean
+from statistics import fmean, stdev
+
+from scipy.special import stdtrit
 
 from puppeteer.graders import Grader
 from puppeteer.models.tokens import likely_prompt_tokens, most_completion_tokens
@@ -21,7 +23,7 @@ from puppeteer.router import Call, Step
 from puppeteer.router.pipelines.desk import Desk
 from puppeteer.router.pipelines.pipeline import USUAL_TOKENS
 from puppeteer.router.pipelines.router import PipelineRouter
-from puppeteer.tasks.task import Task
+from puppeteer.tasks.task import Task, pilot_of
 
 SMALLEST_PILOT = 10  # fully recorded tasks
 SAMPLE = 50  # tasks whose calls are imagined, where there is no pilot
@@ -37,6 +39,8 @@ class Estimate:
     calls: dict[str, float]  # still to make, by back end
     costs: dict[str, float]
     per_task: float = 0.0  # the cost of all the calls of a typical task
+    margin: float = 0.0  # from a pilot: half the width of the 95% interval of `cost`
+    spent: float = 0.0  # what the recorded calls cost, at today's prices
 
     @property
     def cost(self) -> float:
@@ -70,16 +74,17 @@ class _Bill:
 
 
 def estimate_recording(env: Environment, limit: int | None = None) -> Estimate:
-    """For the first `limit` tasks, or for all."""
-    agents, grader, tasks, terms = load_agents(env), env.grader(), env.tasks()[:limit], backend_terms(env)
+    """For a pilot of `limit` tasks, or for all."""
+    agents, grader, tasks, terms = load_agents(env), env.grader(), pilot_of(env.tasks(), limit), backend_terms(env)
     fill: Callable[[_Bill, Task], _Bill] = partial(_fill, env, agents, grader)
     if env.spec.pipeline:
         policies = fixed_policies(env)
         fill = partial(_fill_pipeline, policies, pipeline_agents(policies[0], env), grader)
-    with Store(env.recording_path if env.recording_path.exists() else None) as store:
-        bills = [fill(_Bill(store, terms, imagine=False), task) for task in tasks]
+    begun = env.recording_path.exists()
+    with Store(env.recording_path if begun else None) as store:
+        bills = [fill(_Bill(store, terms, imagine=False), task) for task in tasks] if begun else []
         pilot = [bill for bill in bills if not bill.misses]
-        rest = [task for task, bill in zip(tasks, bills, strict=True) if bill.misses]
+        rest = [task for task, bill in zip(tasks, bills, strict=True) if bill.misses] if begun else tasks
         from_pilot = len(pilot) >= SMALLEST_PILOT or not rest
         if from_pilot:
             typical = [bill.stored for bill in pilot]
@@ -89,12 +94,20 @@ def estimate_recording(env: Environment, limit: int | None = None) -> Estimate:
     calls, costs = {}, {}
     for backend in terms if rest else ():
         if mean_calls := fmean(len(task[backend]) for task in typical):
-            begun = sum(len(bill.stored[backend]) for bill in bills if bill.misses and from_pilot)
+            made = sum(len(bill.stored[backend]) for bill in bills if bill.misses and from_pilot)
             certain = sum(len(bill.lacking[backend]) for bill in bills)
-            calls[backend] = max(certain, mean_calls * len(rest) - begun)
+            calls[backend] = max(certain, mean_calls * len(rest) - made)
             costs[backend] = fmean(sum(task[backend].values()) for task in typical) / mean_calls * calls[backend]
-    per_task = fmean(sum(sum(paid.values()) for paid in task.values()) for task in typical) if typical else 0.0
-    return Estimate(len(tasks), len(pilot), from_pilot, calls, costs, per_task)
+    totals = [sum(sum(paid.values()) for paid in task.values()) for task in typical]
+    margin = cost_margin(totals, len(rest), sum(costs.values())) if from_pilot and rest else 0.0
+    spent = sum({key: cost for bill in bills for paid in bill.stored.values() for key, cost in paid.items()}.values())
+    return Estimate(len(tasks), len(pilot), from_pilot, calls, costs, fmean(totals or [0]), margin, spent)
+
+
+def cost_margin(totals: Sequence[float], rest: int, cost: float) -> float:
+    """Half of Student's 95% prediction interval for `cost`, that of `rest` more tasks like those with these totals."""
+    spread = stdev(totals) / fmean(totals) if any(totals) else 0.0
+    return float(cost * stdtrit(len(totals) - 1, 0.975) * spread * (1 / len(totals) + 1 / rest) ** 0.5)
 
 
 def episode_cost(env: Environment) -> float:

@@ -15,8 +15,9 @@ from puppeteer.recording.marking import Marked, mark
 from puppeteer.recording.outcomes import SCHEMA, read_outcomes, write_outcomes
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.files import write_text
-from puppeteer.tasks.cells import has_decimal_commas
-from puppeteer.tasks.tables import Table, as_text, read_table
+from puppeteer.tasks.cells import has_decimal_commas, numeric_replies
+from puppeteer.tasks.mishaps import refuse_mishaps
+from puppeteer.tasks.tables import Table, as_text, listed, read_table
 from puppeteer.tasks.task import SPLITS
 
 Prices = Mapping[str, Mapping[str, float]]  # by agent, as `price` in env.yaml
@@ -70,7 +71,9 @@ def import_table(
     columns: Mapping[str, str] | None = None,
 ) -> Imported:
     """Make the environment `out` from a file with a row per call. `columns` maps our names to the file's."""
-    return _import(read_table(path, logs.REQUIRED, logs.OPTIONAL, columns), out, grader, prices or {})
+    table = read_table(path, logs.REQUIRED, logs.OPTIONAL, columns)
+    refuse_mishaps(table)
+    return _import(table, out, grader, prices or {})
 
 
 def import_calls(calls: pl.DataFrame, out: Path, grader: str | None = None, prices: Prices | None = None) -> Imported:
@@ -80,14 +83,18 @@ def import_calls(calls: pl.DataFrame, out: Path, grader: str | None = None, pric
 
 
 def _import(table: Table, out: Path, grader: str | None, prices: Prices) -> Imported:
-    out = Path(out)
+    out, unread = Path(out), table.unread
     logs.check_columns(table)
     absent = [name for name in logs.OPTIONAL if name not in table.cells.columns]
     table = table.having(**dict.fromkeys(absent, pl.lit(None, pl.String)))
     decimal_commas = has_decimal_commas(table, ["cost", "score"])
     table, task_notes = logs.with_tasks(logs.with_costs(table, decimal_commas))
     table, sample_notes = logs.with_samples(table)
+    if grader in (None, "number"):
+        table = numeric_replies(table, decimal_commas)
     marked = mark(table, grader, "answer" not in absent, decimal_commas)
+    if "answer" not in absent:
+        logs.check_answers(marked.table)
     calls = marked.table.cells.select(SCHEMA.names()).cast(SCHEMA)
     agents = _agents(calls)
     if unknown := [name for name in prices if name not in agents["agent"]]:
@@ -100,6 +107,8 @@ def _import(table: Table, out: Path, grader: str | None, prices: Prices) -> Impo
         notes.append(f"In use, pass the answers of {', '.join(marked.given_by)}: they cannot be read from the replies.")
     if unpriced := [name for name in unpriced if name in spec.models and spec.models[name].price is None]:
         notes.append(f"Before training, give a price in {out / 'env.yaml'} to {', '.join(unpriced)}.")
+    if unread:
+        notes.append(f"Columns that were not used: {listed(unread)}.")
     if not written:
         notes.append("These calls were already imported there; nothing was changed.")
     return Imported(out, marked.grader, marked.extractor, agents, tasks, covered, tuple(notes))

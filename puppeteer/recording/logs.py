@@ -4,8 +4,9 @@ import polars as pl
 
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.cells import numbers
+from puppeteer.tasks.headers import mapping, meant_for
 from puppeteer.tasks.splits import with_splits
-from puppeteer.tasks.tables import Table, quoted
+from puppeteer.tasks.tables import Table, listed, quoted
 from puppeteer.tasks.task import id_of
 
 TOKENS = ("prompt_tokens", "completion_tokens")
@@ -24,12 +25,31 @@ def check_columns(table: Table) -> None:
         '"cost", or "prompt_tokens" and "completion_tokens"': "cost" in has or has >= set(TOKENS),
     }
     if lacking := [names for names, met in needs.items() if not met]:
+        likely = [name for name in OPTIONAL if f'"{name}"' in " ".join(lacking) and meant_for(name, table.unread)]
+        example = mapping(likely or ["gold"], table.unread)
+        others = f" Its other columns are {listed(table.unread)}." if table.unread else ""
         raise PuppeteerError(
-            f"{table.place} needs a column {'; and '.join(lacking)}. Add it, or map the file's own name for it, as "
-            "in columns={gold:reference}"
+            f"{table.place} needs a column {'; and '.join(lacking)}.{others} Add it, or map the file's own name for "
+            f'it, as in "columns={example}"'
         )
     if table.cells.is_empty():
         raise PuppeteerError(f"{table.place} has no rows of data")
+
+
+def check_answers(table: Table) -> None:
+    """Many logs call the right answer `answer`. As the calls' own, it would have all agents agree on every task."""
+    tasks = table.cells.group_by("task_id").agg(
+        answers=pl.col("answer").n_unique(), spread=pl.col("score").max() - pl.col("score").min()
+    )
+    always_equal = tasks["answers"].max() == 1
+    if always_equal and tasks.filter(spread=1).height:
+        table.having(best=pl.col("score").max().over("task_id")).refuse(
+            pl.col("best") - pl.col("score") == 1,
+            lambda row: (
+                f"answer is {quoted(row['answer'])} in all calls of the task, right or wrong; if that column holds the "
+                'right answer, say so with "columns={gold: answer}"'
+            ),
+        )
 
 
 def with_costs(table: Table, decimal_commas: bool) -> Table:

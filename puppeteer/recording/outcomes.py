@@ -1,9 +1,12 @@
 """The stored form of imported logs: one Parquet file with a row per call, checked and graded."""
 
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
+from puppeteer.pool.spec import suggestion
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.files import replacing
 
@@ -32,7 +35,7 @@ def write_outcomes(path: Path, calls: pl.DataFrame) -> None:
         calls.select(SCHEMA.names()).cast(SCHEMA).write_parquet(file, metadata={_VERSION_KEY: str(FORMAT_VERSION)})
 
 
-def read_outcomes(path: Path) -> pl.DataFrame:
+def read_outcomes(path: Path, columns: list[str] | None = None) -> pl.DataFrame:
     try:
         with path.open("rb") as file:
             version = pl.read_parquet_metadata(file).get(_VERSION_KEY)
@@ -40,6 +43,25 @@ def read_outcomes(path: Path) -> pl.DataFrame:
             raise PuppeteerError(f"{path} was not written by `puppeteer import`; import it first")
         if int(version) > FORMAT_VERSION:
             raise PuppeteerError(f"{path} has format {version}, newer than this release reads; upgrade Puppeteer")
-        return pl.read_parquet(path, glob=False)
+        return pl.read_parquet(path, columns=columns, glob=False)
     except (OSError, pl.exceptions.PolarsError) as error:
         raise PuppeteerError(f"cannot read the imported calls {path}: {error}") from error
+
+
+def mistakes_in_logs(sections: Mapping[str, Any], folder: Path) -> Iterator[str]:
+    """For `check`: where the sections of an env.yaml do not fit its imported calls."""
+    if not sections.get("outcomes"):
+        return
+    try:
+        calls = read_outcomes(folder / sections["outcomes"].path, ["agent", "sample", "cost"])
+    except PuppeteerError as error:
+        yield f"outcomes: {error}"
+        return
+    logged = calls["agent"].unique(maintain_order=True).to_list()
+    unpriced = dict(calls.filter(pl.col("cost").is_null()).group_by("agent").agg(pl.col("sample").min()).rows())
+    for name, agent in sections.get("agents", {}).items():
+        model = agent and sections.get("models", {}).get(agent.model)
+        if name not in logged:
+            yield f"agents.{name}: the imported calls have none by this agent; {suggestion(name, logged)}"
+        elif model and model.price is None and unpriced.get(name, agent.calls) < agent.calls:
+            yield f"models.{agent.model}: its calls have tokens but no cost; give a price, as {{input: 0.1, output: 0.4}}"

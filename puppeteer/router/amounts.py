@@ -37,6 +37,8 @@ def value_of(match: re.Match[str]) -> str | None:
 @lru_cache(maxsize=2**16)
 def _value(negative: bool, written: str, below: str | None) -> str | None:
     written = written.replace(",", "")
+    if not below and written.isdigit() and len(written) < MAX_DIGITS:
+        return str(-int(written) if negative else int(written))
     try:
         value = Decimal(written) / Decimal(below) if below else Decimal(written)
     except DecimalException:
@@ -76,6 +78,8 @@ def _without_latex(text: str) -> str:
 
 
 def _stated_number(passage: str, first: re.Match[str]) -> str | None:
+    if not first.start() and first.end() >= len(passage.removesuffix(".")):  # the usual case: the number alone
+        return value_of(first)
     if working := _WORKING.match(passage, first.end()):  # "3 + 4 = 7" states 7
         first = NUMBER.match(passage, working.end()) or first
     value = value_of(first)

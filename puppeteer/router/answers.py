@@ -42,6 +42,8 @@ _OR = re.compile(
     r"[\s)*,]{0,4}(?:(?:or|and/or)\s(?:(?:maybe|possibly|perhaps) )?|/)"
     r"|[)*]{0,3}(?:,| and) (?=[(*]{0,3}[A-Z][)*]{0,3}(?:[.,]|$| or | and ))"  # "B and C", but not "B, C is wrong"
 )
+# Normalising sorts each run of accents in quadratic time, so a run that no language has is taken in parts.
+_ACCENTS = re.compile(r"((?:[^\w\x00-\x7f]|[\uff9e\uff9f]){64})")
 _YES_NO = r"(?:(yes|true)|no(?! (?:one|idea|way to|answer|doubt)\b)|false)\b(?![-'’]\w)"
 
 
@@ -84,7 +86,8 @@ def yes_no(reply: str) -> str | None:
 def exact(reply: str) -> str | None:
     """The stated answer, or else the whole reply, without case, articles or the punctuation around it."""
     text = visible(reply)
-    text = unicodedata.normalize("NFKC", next(iter(stated(text)), text)).casefold().replace("’", "'")
+    parts = _ACCENTS.split(next(iter(stated(text)), text))
+    text = "".join(unicodedata.normalize("NFKC", part) for part in parts).casefold().replace("’", "'")
     words = text.lstrip(" \n*\"'`“”").rstrip(" \n.!*\"'`“”").split()
     # "a" is an article only before another word: "vitamin a" is not "vitamin".
     return " ".join([word for word in words[:-1] if word not in ("a", "an", "the")] + words[-1:]) or None

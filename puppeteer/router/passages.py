@@ -39,18 +39,18 @@ def visible(reply: str) -> str:
 
 def stated(text: str) -> list[str]:
     """The passages that the text marks as its answer, the most binding first."""
-    box = text.rfind("\\boxed{")
-    boxed = [_braced(text[box + len("\\boxed{") :])] if box >= 0 else []
-    lines = {start: _line_at(text, start) for start in reversed(_marked(text)[-8:])}
-    # A value stated after the box corrects it; "I hope the answer is right" does not.
-    corrections = [line for start, line in lines.items() if 0 <= box < start and _VALUE.match(line)]
-    return [passage.strip() for passage in (*fields(text), *corrections, *boxed, *lines.values())]
+    found, lines = fields(text), {start: _line_at(text, start) for start in _marked(text)[:-9:-1]}
+    if (box := text.rfind("\\boxed{")) >= 0:
+        # A value stated after the box corrects it; "I hope the answer is right" does not.
+        found += [line for start, line in lines.items() if box < start and _VALUE.match(line)]
+        found.append(_braced(text[box + len("\\boxed{") :]))
+    return list(map(str.strip, (*found, *lines.values())))
 
 
 def fields(text: str) -> list[str]:
     """What a reply with a fixed format has in the place for its answer: a tag, or a JSON field."""
     found = [text.rpartition("<answer>")[2].partition("</answer>")[0]] if "<answer>" in text else []
-    if "nswer" in text and (keys := list(_JSON_ANSWER.finditer(text))):
+    if ('nswer"' in text or "nswer'" in text) and (keys := list(_JSON_ANSWER.finditer(text))):
         found.append(_json_value(text[keys[-1].end() :]))
     return found
 
@@ -62,7 +62,10 @@ def _line_at(text: str, start: int) -> str:
 def _marked(text: str) -> list[int]:
     # A plain search finds where a marker can first be; the pattern is far slower over a long reply.
     lowered = text.replace("İ", "I").lower()  # the one letter whose lower case is longer
-    first = min((at for word in ("answer", "####") if (at := lowered.find(word)) >= 0), default=len(text))
+    word, mark = lowered.find("answer"), lowered.find("####")
+    if word == mark == -1:
+        return []
+    first = word if mark < 0 or 0 <= word < mark else mark
     return [marker.end() for marker in _MARKER.finditer(text, first)]
 
 

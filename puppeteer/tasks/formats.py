@@ -2,21 +2,22 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
-from typing import Any
+from typing import Any, NamedTuple
+
+from puppeteer.tasks.tables import quoted
 
 Row = Mapping[str, Any]  # cells as text; a list is JSON
 
 
-@dataclass(frozen=True)
-class Parts:
+class Parts(NamedTuple):
     question: str
     gold: str | None
     task_id: str | None = None
     context: str | None = None
-    aliases: tuple[str, ...] = ()
+    aliases: Sequence[str] | None = None
     setup: str = ""
 
 
@@ -30,8 +31,11 @@ class Layout:
 def items(cell: str | None) -> list[Any]:
     """A cell that holds a list: JSON, or texts with | between them."""
     if cell and cell.lstrip().startswith("["):
-        return json.loads(cell)
-    return [item.strip() for item in (cell or "").split("|") if item.strip()]
+        try:
+            return json.loads(cell)
+        except (ValueError, RecursionError):
+            raise ValueError(f'{quoted(cell)} is not a list; write ["one", "two"] or one | two') from None
+    return [item.strip() for item in cell.split("|") if item.strip()] if cell else []
 
 
 def with_options(question: str, options: list[Any]) -> str:
@@ -41,9 +45,22 @@ def with_options(question: str, options: list[Any]) -> str:
 
 
 def _table(row: Row) -> Parts:
-    question = with_options(row["question"], items(row["options"]))
-    aliases = tuple(map(str, items(row["aliases"])))
-    return Parts(question, row["gold"], row["task_id"], row["context"], aliases, row["setup"] or "")
+    question, gold = row["question"], row["gold"]
+    if row["options"]:
+        question = with_options(question, options := _texts(row, "options"))
+        if len(options) == 1:
+            raise ValueError(f'options is {quoted(options[0])}, a single one; write ["one", "two"] or one | two')
+        if options and gold not in options and gold in set(ascii_uppercase[len(options) :]):
+            raise ValueError(f"gold is {gold}, but there are {len(options)} options")
+    aliases = _texts(row, "aliases") if row["aliases"] else None
+    return Parts(question, gold, row["task_id"], row["context"], aliases, row["setup"] or "")
+
+
+def _texts(row: Row, name: str) -> list[str]:
+    found = items(row[name])
+    if row[name].lstrip().startswith('{"') or any(item is None or isinstance(item, dict) for item in found):
+        raise ValueError(f'{name} is {quoted(row[name])}; write a list of texts, as ["one", "two"] or one | two')
+    return list(map(str, found))
 
 
 def _commongen(row: Row) -> Parts:
@@ -59,7 +76,7 @@ def _humaneval(row: Row) -> Parts:
 
 def _musique(row: Row) -> Parts:
     context = "\n\n".join(f"{part['title']}: {part['paragraph_text']}" for part in items(row["paragraphs"]))
-    return Parts(row["question"], row["answer"], row["id"], context, tuple(items(row["answer_aliases"])))
+    return Parts(row["question"], row["answer"], row["id"], context, items(row["answer_aliases"]))
 
 
 def _openbookqa(row: Row) -> Parts:
@@ -73,7 +90,7 @@ def _openbookqa(row: Row) -> Parts:
 
 def _truthfulqa(row: Row) -> Parts:
     others = (answer.strip() for answer in (row["correct_answers"] or "").split(";"))
-    return Parts(row["question"], row["best_answer"], aliases=tuple(filter(None, others)))
+    return Parts(row["question"], row["best_answer"], aliases=list(filter(None, others)))
 
 
 LAYOUTS = {

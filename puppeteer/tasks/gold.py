@@ -12,7 +12,12 @@ from puppeteer.router.passages import stated
 from puppeteer.tasks.spec import ANSWER_KINDS
 from puppeteer.tasks.tables import quoted
 
-_EXPECTED = {"number": "one number", "choice": "an option's letter", "yes_no": "yes, no, true or false"}
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,99}")
+_EXPECTED = {
+    "number": "one number, with a point for decimals",
+    "choice": "an option's letter",
+    "yes_no": "yes, no, true or false",
+}
 
 
 @lru_cache(maxsize=2**16)
@@ -23,6 +28,8 @@ def read_gold(grader: str, gold: str) -> str | None:
         return _runnable_tests(gold)
     if kind == "text":
         return gold if gold.strip() else None
+    if kind == "number" and _WHOLE.fullmatch(gold):  # most are, and need no search
+        return gold
     if kind not in _EXPECTED:
         return canonical(kind, gold)
     # "12,5" and "3 to 4" hold two numbers, and the last is not the answer.

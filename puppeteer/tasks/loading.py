@@ -1,15 +1,18 @@
 """Task files. A question is kept as written, apart from the white space around it: it is part of each call's key."""
 
 import hashlib
+import heapq
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.cells import numeric_answers
-from puppeteer.tasks.formats import LAYOUTS
+from puppeteer.tasks.formats import LAYOUTS, Parts
 from puppeteer.tasks.gold import read_gold, unreadable
+from puppeteer.tasks.mishaps import refuse_listed_gold, refuse_mishaps
 from puppeteer.tasks.spec import TasksSpec
 from puppeteer.tasks.splits import with_splits
 from puppeteer.tasks.tables import Table, quoted, read_table
@@ -17,8 +20,8 @@ from puppeteer.tasks.task import Task, id_of
 
 logger = logging.getLogger(__name__)
 
-_TEXTS = ("task_id", "question", "text", "gold", "setup", "split")
-_SCHEMA = pl.Schema({"row": pl.UInt32} | dict.fromkeys(_TEXTS, pl.String) | {"aliases": pl.List(pl.String)})
+_PARTS = pl.Schema(dict.fromkeys(Parts._fields, pl.String()) | {"aliases": pl.List(pl.String)})
+_SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))  # as `str.strip` has them
 
 
 def load_tasks(spec: TasksSpec, folder: Path) -> list[Task]:
@@ -26,31 +29,20 @@ def load_tasks(spec: TasksSpec, folder: Path) -> list[Task]:
     if spec.grader == "number":
         table = numeric_answers(table, ["gold"], decimal_commas=False)
     if not (spec.judge or spec.function):
-        for row, gold, aliases in table.cells.select("row", "gold", "aliases").rows():
-            for answer in (gold, *aliases):
-                if read_gold(spec.grader, answer) is None:
-                    raise PuppeteerError(f"{table.place} row {row}: {unreadable(spec.grader, answer)}")
+        _check_gold(table, spec.grader)
     # The bare question decides the split, so a task stays in it with and without its context.
     table, moved = with_splits(table)
     if moved:
         logger.warning("%s: %d questions were given two splits; each is now in the more held-out", table.place, moved)
-    table = Table(table.place, table.cells.unique(["task_id", "text", "gold"], keep="first", maintain_order=True))
-    table.having(first=pl.col("row").first().over("task_id")).refuse(
-        pl.col("row") != pl.col("first"),
-        lambda row: (
-            f"row {row['first']} has the same question or task_id ({quoted(row['task_id'])}) but is another task; "
-            "correct one, or give each its own task_id"
-        ),
-    )
-    tasks = [
-        Task(row["task_id"], row["text"], row["gold"], row["split"], tuple(row["aliases"]), row["setup"])
-        for row in table.cells.iter_rows(named=True)
-    ]
+    cells = _distinct(table).select("task_id", "text", "gold", "split", "aliases", "setup")
     if spec.limit:
         # Not the first rows, because benchmarks are often sorted by subject.
-        kept = set(sorted(tasks, key=lambda task: hashlib.sha256(task.task_id.encode()).digest())[: spec.limit])
-        tasks = [task for task in tasks if task in kept]
-    return tasks
+        places = [hashlib.sha256(name.encode()).digest() for name in cells["task_id"]]
+        cells = cells[sorted(heapq.nsmallest(spec.limit, range(len(places)), key=places.__getitem__))]
+    return [
+        Task(name, text, gold, split, tuple(aliases or ()), setup)
+        for name, text, gold, split, aliases, setup in cells.iter_rows()
+    ]
 
 
 def _read(spec: TasksSpec, path: Path) -> Table:
@@ -59,15 +51,52 @@ def _read(spec: TasksSpec, path: Path) -> Table:
     required = (*layout.required, "gold") if needs_gold else layout.required
     optional = [name for name in (*layout.optional, "split") if name not in required]
     table = read_table(path, required, optional, spec.columns)
+    if spec.format == "table":
+        refuse_mishaps(table)
+        if spec.grader in ("exact", "f1"):
+            refuse_listed_gold(table)
     table.refuse_empty(*required)
+    as_they_are = spec.format == "table" and not {"options", "aliases"} & set(table.cells.columns)
+    table = table.having(**{name: pl.lit(None, pl.String) for name in optional if name not in table.cells.columns})
+    table = table.having(aliases=pl.lit(None, _PARTS["aliases"])) if as_they_are else _parts(table, spec.format)
+    table = table.having(pl.col("gold", "setup").fill_null(""))
+    table = table.having(pl.col("question", "gold", "context", "task_id").str.strip_chars(_SPACES))
+    whole = pl.concat_str("context", "question", separator="\n\n", ignore_nulls=True)
+    table = table.having(text=whole if spec.context and table.cells["context"].count() else pl.col("question"))
+    names = [name or id_of(text) for name, text in table.cells.select("task_id", "text").iter_rows()]
+    return table.having(task_id=pl.Series(names, dtype=pl.String))
+
+
+def _parts(table: Table, layout: str) -> Table:
     rows = []
     for cells in table.cells.iter_rows(named=True):
         try:
-            parts = layout.read(dict.fromkeys(optional) | cells)
-        except (ValueError, KeyError, TypeError) as error:
-            raise PuppeteerError(f"{path} row {cells['row']} is not in the {spec.format} format: {error}") from error
-        question, gold = parts.question.strip(), (parts.gold or "").strip()
-        text = f"{parts.context.strip()}\n\n{question}" if parts.context and spec.context else question
-        task_id = (parts.task_id or id_of(text)).strip()
-        rows.append((cells["row"], task_id, question, text, gold, parts.setup, cells.get("split"), [*parts.aliases]))
-    return Table(table.place, pl.DataFrame(rows, _SCHEMA, orient="row"), table.semicolons)
+            parts = LAYOUTS[layout].read(cells)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            unlike = "" if layout == "table" else f" is not in the {layout} format"
+            raise PuppeteerError(f"{table.place} row {cells['row']}{unlike}: {error}") from error
+        rows.append(parts._replace(context=parts.context or None, aliases=parts.aliases or None))
+    return table.having(*pl.DataFrame(list(zip(*rows, strict=True)), _PARTS, orient="col"))
+
+
+def _check_gold(table: Table, grader: str) -> None:
+    aliases = table.cells.select("row", gold="aliases").drop_nulls()
+    golds = pl.concat([table.cells.select("row", "gold"), aliases.explode("gold")]).sort("row", maintain_order=True)
+    wrong = [gold for gold in golds["gold"].unique() if read_gold(grader, gold) is None]
+    replace(table, cells=golds).refuse(
+        pl.col("gold").is_in(pl.Series(wrong, dtype=pl.String).implode()), lambda row: unreadable(grader, row["gold"])
+    )
+
+
+def _distinct(table: Table) -> pl.DataFrame:
+    if table.cells["task_id"].n_unique() == table.cells.height:
+        return table.cells
+    cells = table.cells.unique(["task_id", "text", "gold"], keep="first", maintain_order=True)
+    replace(table, cells=cells).having(first=pl.col("row").first().over("task_id")).refuse(
+        pl.col("row") != pl.col("first"),
+        lambda row: (
+            f"row {row['first']} has the same question or task_id ({quoted(row['task_id'])}) but is another task; "
+            "correct one, or give each its own task_id"
+        ),
+    )
+    return cells

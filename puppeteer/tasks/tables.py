@@ -5,14 +5,11 @@ Lines they are lines.
 """
 
 import csv
-import difflib
 import gzip
-import json
-import math
+import logging
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -20,11 +17,16 @@ from zipfile import BadZipFile
 import polars as pl
 
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.tasks import records
+from puppeteer.tasks.headers import Wanted, header_key, mapping, meant_for
+from puppeteer.tasks.json_rows import text_of
+from puppeteer.tasks.records import read_records
 
-MAX_BYTES = 2 * 2**30  # on disk, and again once unpacked
-MAX_ROWS = 5_000_000
-_BATCH = 20_000
+logger = logging.getLogger(__name__)
+
+_EXACT_FLOATS = 2**53
+_NAMES_SHOWN = 12
+# Leaving these out changes the result without an error, so a column that may be one of them is pointed out.
+_EASILY_MISSED = ("split", "options", "context", "aliases")
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Table:
     place: str
     cells: pl.DataFrame  # `row`, and the wanted columns that the file has, as text; an empty cell is null
     semicolons: bool = False  # how spreadsheets save where the decimal sign is a comma
+    unread: Sequence[str] = ()  # the file's other columns
 
     def refuse(self, wrong: pl.Expr, cause: Callable[[dict[str, Any]], str]) -> None:
         """Raise for the first row where `wrong` holds."""
@@ -48,86 +51,89 @@ class Table:
         )
 
     def having(self, *columns: pl.Expr | pl.Series, **named: pl.Expr | pl.Series) -> "Table":
-        return Table(self.place, self.cells.with_columns(*columns, **named), self.semicolons)
+        return replace(self, cells=self.cells.with_columns(*columns, **named))
 
 
 def quoted(cell: object) -> str:
     """A cell as a message shows it."""
-    text = " ".join(str(cell).split())
+    text = " ".join("".join(c if c.isprintable() else " " for c in str(cell)[:1000]).split())
     return "empty" if cell is None else f'"{text[:60]}…"' if len(text) > 60 else f'"{text}"'
+
+
+def listed(names: Sequence[str]) -> str:
+    """Columns as a message shows them."""
+    names = [name for name in names if name.strip()]
+    return ", ".join(map(quoted, names[:_NAMES_SHOWN])) + ", …" * (len(names) > _NAMES_SHOWN)
 
 
 def read_table(
     path: Path, required: Sequence[str], optional: Sequence[str] = (), columns: Mapping[str, str] | None = None
 ) -> Table:
-    """`columns` maps our name for a column to the file's. Headers match in any case, and other columns are ignored."""
-    columns = columns or {}
-    if unknown := [name for name in columns if name not in (*required, *optional)]:
-        raise PuppeteerError(f'columns: "{unknown[0]}" is not one of {", ".join([*required, *optional])}')
-    taken = {records.header_key(theirs) for theirs in columns.values()}
-    wanted = {name: records.header_key(columns.get(name, name)) for name in (*required, *optional)}
-    wanted = {name: key for name, key in wanted.items() if name in columns or name in required or key not in taken}
-    needed = {name: wanted[name] for name in (*required, *columns)}
+    """`columns` maps our name for a column to the file's, or to a path into its JSON, such as `usage.prompt_tokens`.
+
+    Headers match in any case, and other columns are ignored.
+    """
+    columns, ours = columns or {}, (*required, *optional)
+    if unknown := [name for name in columns if name not in ours]:
+        raise PuppeteerError(f'columns: "{unknown[0]}" is not one of {", ".join(ours)}; write {{ours: yours}}')
+    taken = set(map(header_key, columns.values()))
+    theirs = {name: name for name in ours if name in required or header_key(name) not in taken} | dict(columns)
     if not path.is_file():
         raise PuppeteerError(f"{path} is not a file; give the path of a table")
-    if path.stat().st_size > MAX_BYTES:
-        raise _too_large(path, f"{MAX_BYTES / 2**30:g} GiB")
+    keys = {header_key(part) for name in theirs.values() for part in (name, name.partition(".")[0])}
+    needed = {header_key(theirs[name]) for name in (*required, *columns) if "." not in theirs[name]}
     try:
-        with records.opened(path, set(wanted.values()), set(needed.values()), MAX_BYTES) as source:
-            cells = as_text(_frame(path, source))
-    except UnicodeError as error:
-        raise PuppeteerError(f'{path} is not UTF-8 text; save it again as UTF-8 ("CSV UTF-8" in Excel)') from error
+        header, frame, semicolons = read_records(Wanted(path, keys, needed))
+        cells = as_text(frame)
     except (gzip.BadGzipFile, BadZipFile, EOFError, zlib.error, csv.Error, pl.exceptions.PolarsError) as error:
         raise PuppeteerError(f"{path} is damaged or not what its name says ({error}); export it again") from error
-    for name, key in needed.items():
-        if source.header and key not in source.header:
-            close = difflib.get_close_matches(key, source.header, 1) or ["YOUR_COLUMN"]
-            raise PuppeteerError(
-                f'{path} has no column "{key}", only {quoted(", ".join(source.header))}; rename one, or map it '
-                f"with the setting columns, as in {{{name}: {close[0]}}}"
-            )
+    except RecursionError as error:
+        raise PuppeteerError(f"{path} has a cell that is nested too deeply to read") from error
+    present = set(map(header_key, header)) & keys
+    found = {name: column for name in theirs if (column := _column(theirs[name], present)) is not None}
+    unread = [name for name in header if header_key(name) not in {"", *keys}]
+    if header and (missing := [name for name in dict.fromkeys((*required, *columns)) if name not in found]):
+        raise PuppeteerError(
+            f"{path} has no column {' or '.join(quoted(theirs[name]) for name in missing)} among {listed(header)}; rename one, "
+            f"or map it with the setting columns, as in {mapping(missing, header)}"
+        )
     if cells.is_empty():
         raise PuppeteerError(f"{path} has no rows of data")
-    found = {name: pl.col(f"_{key}") for name, key in wanted.items() if key in source.header}
-    return Table(str(path), cells.select("row", **found), source.semicolons)
+    cells = cells.select("row", **found)
+    if empty := [name for name in columns if "." in columns[name] and cells[name].is_null().all()]:
+        raise PuppeteerError(f"{path}: no row has anything at {quoted(columns[empty[0]])}; check its spelling")
+    for name in _EASILY_MISSED:
+        if name in ours and name not in found and (other := meant_for(name, unread)):
+            logger.warning(
+                "%s: %s is ignored; to use it, set columns to %s", path, quoted(other), mapping([name], unread)
+            )
+    return Table(str(path), cells, semicolons, unread)
+
+
+def _column(name: str, present: set[str]) -> pl.Expr | None:
+    root, *steps = name.split(".")
+    if header_key(name) in present:
+        return pl.col(f"_{header_key(name)}")
+    if header_key(root) not in present:
+        return None
+    inner = "".join(f"[{step}]" if step.lstrip("-").isdigit() else f"[{step!r}]" for step in steps)
+    return _or_null(pl.col(f"_{header_key(root)}").str.json_path_match(f"${inner}"))
 
 
 def as_text(frame: pl.DataFrame) -> pl.DataFrame:
     """Every column but `row` as text, with null for a blank cell."""
     frame = frame.fill_nan(None)  # how pandas writes an empty cell
-    texts = [
-        pl.Series(column.name, [_text(cell) for cell in column.to_list()], pl.String)
-        if column.dtype.is_nested()
-        else column.cast(pl.String)
-        for column in frame.drop("row")
-    ]
-    cells = pl.exclude("row")
-    return frame.with_columns(texts).with_columns(pl.when(cells.str.contains(r"\S")).then(cells))
+    return frame.with_columns(map(_texts, frame.drop("row"))).with_columns(_or_null(pl.exclude("row")))
 
 
-def _frame(path: Path, source: records.Source) -> pl.DataFrame:
-    """The wanted columns, named `_key` so that none can clash with `row`."""
-    if isinstance(source.rows, pl.LazyFrame):
-        if source.rows.select(pl.len()).collect().item() > MAX_ROWS:
-            raise _too_large(path, f"{MAX_ROWS:,} rows")
-        return source.rows.select(pl.all().name.prefix("_")).with_row_index("row", 1).collect()
-    schema = pl.Schema({"row": pl.UInt32} | {f"_{key}": pl.String for key in source.keys})
-    parts = [pl.DataFrame(schema=schema)]
-    while batch := list(islice(source.rows, _BATCH)):
-        numbers, *columns = zip(*batch, strict=True)
-        parts.append(pl.DataFrame([list(numbers), *([*map(_text, cells)] for cells in columns)], schema, orient="col"))
-        if sum(map(len, parts)) > MAX_ROWS:
-            raise _too_large(path, f"{MAX_ROWS:,} rows")
-    return pl.concat(parts)
+def _texts(column: pl.Series) -> pl.Series:
+    if column.dtype.is_nested():
+        return pl.Series(column.name, [text_of(cell) for cell in column.to_list()], pl.String)
+    # One empty cell makes pandas store a column's whole numbers as 18.0.
+    if column.dtype.is_float() and ((column == column.round()) & (column.abs() < _EXACT_FLOATS)).all():
+        column = column.cast(pl.Int64)
+    return column.cast(pl.String)
 
 
-def _text(cell: Any) -> str | None:
-    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
-        return None
-    text = cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False, default=str)
-    # JSON can escape half a character, as when a reply is cut inside an emoji.
-    return text if text.isascii() else text.encode(errors="replace").decode()
-
-
-def _too_large(path: Path, limit: str) -> PuppeteerError:
-    return PuppeteerError(f"{path} is over the limit of {limit}; keep a random sample of its tasks")
+def _or_null(cells: pl.Expr) -> pl.Expr:
+    return pl.when(cells.str.contains(r"\S")).then(cells)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 SPLITS = ("train", "validation", "test")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Task:
     task_id: str
     question: str

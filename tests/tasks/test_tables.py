@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.tasks import tables
+from puppeteer.tasks import limits
 from puppeteer.tasks.tables import read_table
 
 NAMES = ("question", "gold")
@@ -92,7 +92,7 @@ def test_a_mapped_column_is_not_also_read_under_its_own_name(tmp_path):
     ("name", "data", "message"),
     [
         ("t.csv", b"questions,gold\na,1", r'no column "question".*\{question: questions\}'),
-        ("t.csv", b"question,gold,Gold\na,1,2", 'two columns called "gold"'),
+        ("t.csv", b"question,gold,Gold\na,1,2", 'two columns, "gold" and "Gold"'),
         ("t.csv", b"question,gold\na,1\nb, or c,2", "row 3 has 3 cells, but the header has 2"),
         ("t.csv", b'question,gold\na,1\n"b,2\nc,3', "row 3: unexpected end of data"),
         ("t.csv", b"question,gold\n", "no rows of data"),
@@ -115,16 +115,17 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, name, data, message):
 
 @pytest.mark.parametrize("name", ["plain.csv", "lines.jsonl", "table.parquet"])
 def test_the_limit_on_rows(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(tables, "MAX_ROWS", 4)
+    monkeypatch.setattr(limits, "MAX_ROWS", 4)
     with pytest.raises(PuppeteerError, match="over the limit of 4 rows"):
         read(tmp_path, name, SAVED[name])
 
 
 def test_the_limit_on_size_holds_once_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(limits, "MAX_BYTES", 10_000)
     data = b"question,gold\n" + b"a,1\n" * 5000
     with pytest.raises(PuppeteerError, match="over the limit"):
         read(tmp_path, "t.csv", data)
+    monkeypatch.setattr(limits, "MAX_AT_ONCE", 10_000)
     for name, packed in {"t.csv.gz": gzip.compress(data), "t.xlsx": SAVED["book.xlsx"]}.items():
-        with pytest.raises(PuppeteerError, match="unpacks to more"):
+        with pytest.raises(PuppeteerError, match="over the limit .* once unpacked"):
             read(tmp_path, name, packed)

@@ -130,12 +130,12 @@ def batches(plan: Plan, due: Sequence[Node], width: int) -> Iterator[list[Node]]
 
 def passages_of(material: str, tool: str) -> dict[str, str]:
     """A tool's output by source. A paragraph that starts with `[label] ` names its own; others are the tool's."""
-    found: dict[str, str] = {}
+    found: dict[str, list[str]] = {}
     for passage in filter(str.strip, material.split("\n\n")):
         label = named[1] if (named := _LABEL.match(passage)) else tool
         if label in found or len(found) < _MOST_SOURCES:
-            found[label] = f"{found.get(label, '')}\n{passage}".strip()
-    return found
+            found.setdefault(label, []).append(passage.rstrip())
+    return {label: "\n".join(passages).lstrip() for label, passages in found.items()}
 
 
 def sources_behind(plan: Plan, names: Iterable[str]) -> list[str]:

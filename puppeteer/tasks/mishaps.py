@@ -1,0 +1,63 @@
+"""Cells that can be read, but are not what their column is for. Each would give a wrong result without an error."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from puppeteer.tasks.tables import Table, quoted
+
+_FOOT = 5  # rows
+_TOTALS = (
+    r"(?i)^\s*((grand |sub)?totals?|sum|average|mean|count|summe|gesamt(ergebnis)?|total général|totale?|合計)\s*:?\s*$"
+)
+_MESSAGE = r"""^\s*[\[{](?s:.*)["']role["']: ?["'](user|assistant)["']"""
+_ROUNDED = r"^-?\d[.,]\d{4,5}E\+(1[1-9]|[2-9]\d)$"
+_TEXT_LIST = r"""^\s*\[\s*["'](?s:.*)["']\s*\]\s*$"""
+
+
+def refuse_mishaps(table: Table) -> None:
+    has = table.cells.columns
+    replace(table, cells=table.cells.tail(_FOOT)).refuse(
+        pl.col("question").str.contains(_TOTALS),
+        lambda row: f"question is {quoted(row['question'])}, as in a row of totals; remove it, or move a real task up",
+    )
+    for name in ("question", "response"):
+        if name in has:
+            _refuse_wrapped(table, name)
+    for name in ("gold", "answer"):
+        if name in has:
+            _refuse_rounded(table, name)
+
+
+def _refuse_wrapped(table: Table, name: str) -> None:
+    table.refuse(
+        pl.col(name) == "#NAME?",
+        lambda _: f"{name} is #NAME?, as a spreadsheet makes of text that starts with - or =; use the original export",
+    )
+    # One such text may be a question about an API.
+    if table.cells.head(100).select(pl.col(name).str.contains(_MESSAGE).mean() > 0.5).item():
+        table.refuse(
+            pl.col(name).str.contains(_MESSAGE),
+            lambda row: (
+                f"{name} is {quoted(row[name])}, a chat message with all its fields; give the text alone, or its path "
+                f"in the setting columns, as in {{{name}: messages.0.content}}"
+            ),
+        )
+
+
+def _refuse_rounded(table: Table, name: str) -> None:
+    table.refuse(
+        pl.col(name).str.contains(_ROUNDED),
+        lambda row: (
+            f"{name} is {quoted(row[name])}, as a spreadsheet rounds a long number; write all its digits, or a small e "
+            "if it is exact"
+        ),
+    )
+
+
+def refuse_listed_gold(table: Table) -> None:
+    """For graders that compare words."""
+    table.refuse(
+        pl.col("gold").str.contains(_TEXT_LIST),
+        lambda row: f"gold is {quoted(row['gold'])}, a list; give one answer here, and the others in aliases",
+    )
