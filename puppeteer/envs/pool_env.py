@@ -1,4 +1,4 @@
-"""`Puppeteer-v0`: a recorded pool as a Gymnasium environment. It is the batched replay, with a batch of one."""
+"""`Puppeteer-v0`: a recorded pool as a Gymnasium environment. It deals episodes from the batched replay."""
 
 from functools import lru_cache
 from pathlib import Path
@@ -7,15 +7,18 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from puppeteer.envs.deck import Deck
 from puppeteer.envs.spaces import spaces_of
 from puppeteer.pool.environment import load_environment
 from puppeteer.recording.replay import read_recorded
 from puppeteer.rollout.conditions import Conditions
 from puppeteer.rollout.prepare import fit_replay, pool_of
-from puppeteer.rollout.replay import Replay
+from puppeteer.rollout.replay import Episodes, Replay
 from puppeteer.rollout.reward import Reward
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.router.features import layout, view
+from puppeteer.router.features import layout
+
+_DECK = 64
 
 
 class PoolEnv(gymnasium.Env[np.ndarray, np.int64]):
@@ -45,74 +48,72 @@ class PoolEnv(gymnasium.Env[np.ndarray, np.int64]):
         self.layout = layout(self.pool)
         self.observation_space, self.action_space = spaces_of(self.layout)
         self._conditions = Conditions()
-        self._mask = np.zeros(0, bool)
+        self._task_ids, self._answers = self.replay.recorded.tasks["task_id"], self.replay.recorded.steps["answer"]
+        self._left = 0  # episodes in the deck, and so the place of the one that was dealt last
         self._over = True
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self._episode = self.replay.start(**self._conditions_of(**(options or {})))
-        self._over = False
-        task = int(self._episode.task[0])
-        observation = self._look()
-        return observation, {
+        if seed is not None or options or not self._left:
+            episodes = self._drawn(1 if options else _DECK, **(options or {}))
+            self._deck, self._left = Deck(self.replay, self.reward, episodes, np.zeros(len(episodes))), len(episodes)
+        self._left -= 1
+        self._now, self._over = self._deck, False
+        episodes, own = self._deck.episodes, self._left
+        return self._now.observations[own].copy(), {
             "action_mask": self.action_masks(),
-            "task_id": self.replay.recorded.tasks.item(task, "task_id"),
-            "cost_weight": float(self._episode.weight[0]),
+            "task_id": self._task_ids[int(episodes.task[own])],
+            "cost_weight": float(episodes.weight[own]),
         }
 
-    def _conditions_of(
+    def _drawn(
         self,
+        count: int,
+        /,
         task_id: str | None = None,
         cost_weight: float | None = None,
         budget: float | None = None,
         unavailable: tuple[str, ...] = (),
-    ) -> dict[str, Any]:
-        task = self.tasks[self.np_random.integers(len(self.tasks))]
-        if task_id is not None and (task := self.replay.recorded.tasks["task_id"].index_of(task_id)) is None:
-            raise PuppeteerError(f'there is no task with the id "{task_id}"')
+    ) -> Episodes:
+        tasks = self.tasks[self.np_random.integers(len(self.tasks), size=count)]
+        if task_id is not None:
+            if (task := self._task_ids.index_of(task_id)) is None:
+                raise PuppeteerError(f'there is no task with the id "{task_id}"')
+            tasks[:] = task
         weight = self.cost_weight if cost_weight is None else cost_weight
         if weight is not None and not 0 <= weight < np.inf:
             raise PuppeteerError(f"the cost weight must be a number, 0 or more, not {weight}")
-        return {
-            "tasks": np.array([task]),
-            "weight": self._conditions.weights(1, self.np_random) if weight is None else weight,
-            "budget": np.inf if budget is None else budget / self.pool.cost_unit,
-            "available": self.pool.without(unavailable),
-        }
+        return self.replay.start(
+            tasks,
+            self._conditions.weights(count, self.np_random) if weight is None else weight,
+            np.inf if budget is None else budget / self.pool.cost_unit,
+            self.pool.without(unavailable),
+        )
 
     def step(self, action: np.int64 | int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if self._over:
             raise gymnasium.error.ResetNeeded("the episode is over; call reset()")
-        replay, episode, chosen = self.replay, self._episode, np.array([action]).reshape(1)
-        illegal = not (0 <= action < len(self._mask) and self._mask[action])
+        replay, now, own, chosen = self.replay, self._now, self._left, np.array([action]).reshape(1)
+        illegal = not (0 <= action < now.masks.shape[1] and now.masks[own, action])
         if not illegal and action < len(self.pool.agents):
-            cost = replay.call(episode, chosen, self._offered[0, chosen])
-            reward = self.reward.of_call(episode.weight, cost, episode.step)
-            observation = self._look()
-            info = {"action_mask": self.action_masks(), "cost": float(cost[0]) * self.pool.cost_unit}
-            return observation, float(reward[0]), False, False, info
+            now = self._now = now.after(chosen.item())
+            info = {"action_mask": self.action_masks(), "cost": float(now.costs[own]) * self.pool.cost_unit}
+            return now.observations[own].copy(), float(now.rewards[own]), False, False, info
         self._over = True
-        row = -1 if illegal else int(replay.returned(episode, np.zeros(1, int), chosen)[0])
-        answer = replay.recorded.steps.item(row, "answer") if row >= 0 else None
+        row = -1 if illegal else int(replay.returned(now.episodes, np.array([own]), chosen)[0])
         info = {
             "action_mask": self.action_masks(),
-            "answer": answer,
+            "answer": self._answers[row] if row >= 0 else None,
             "score": float(replay.score[row]),
             "illegal": illegal,
         }
-        return self._observation.copy(), float(self.reward.of_stop(replay.score[row])), True, False, info
+        return now.observations[own].copy(), float(self.reward.of_stop(replay.score[row])), True, False, info
 
     def action_masks(self) -> np.ndarray:
-        return self._mask.copy()
-
-    def _look(self) -> np.ndarray:
-        seen = view(self.pool, self.replay.estimates, self._episode)
-        self._offered = self.replay.next_rows(self._episode)
-        self._mask = self.replay.recorded_only(seen.mask, self._offered)[0]
-        self._observation = seen.flat()[0]
-        return self._observation.copy()
+        """Before the first reset, nothing is legal."""
+        return self._now.masks[self._left].copy() if hasattr(self, "_now") else np.zeros(len(self.pool.actions), bool)
 
 
 def _shared_replay(env: str | Path) -> Replay:

@@ -66,6 +66,24 @@ def test_single_and_batched_stepping_agree(readers):
         assert total == pytest.approx(outcomes.score[index] - 0.1 * outcomes.cost[index])
 
 
+def test_an_episode_from_the_deck_is_as_if_played_alone(readers):
+    dealt, alone = (gymnasium.make("Puppeteer-v0", env=readers) for _ in range(2))
+    rng, tasks = np.random.default_rng(0), set()
+    for number in range(150):
+        observation, info = dealt.reset(seed=None if number else 0)
+        expected, own = alone.reset(options={key: info[key] for key in ("task_id", "cost_weight")})
+        tasks.add((info["task_id"], info["cost_weight"]))
+        over = False
+        while not over:
+            assert observation == pytest.approx(expected, abs=1e-4)
+            assert (info["action_mask"] == own["action_mask"]).all()
+            action = rng.choice(np.flatnonzero(info["action_mask"]))
+            (observation, reward, over, _, info), (expected, wanted, *_, own) = dealt.step(action), alone.step(action)
+            assert reward == pytest.approx(wanted)
+        assert info["answer"] == own["answer"]
+    assert len(tasks) == 150
+
+
 def test_stock_maskable_ppo_learns_on_it(tmp_path):
     folder = pools.imported(tmp_path, pools.logs({"bad": (1, 0), "good": (1, 1), "worse": (2, 0)}, 60)).folder
     env = gymnasium.make("Puppeteer-v0", env=folder, cost_weight=0.3)
