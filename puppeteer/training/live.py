@@ -37,6 +37,8 @@ from puppeteer.training.trainer import Trainer, one_thread
 
 log = logging.getLogger(__name__)
 
+_BACKLOG = 12  # a group may need just one call, and a round waits for its slowest
+
 
 @dataclass(frozen=True)
 class _Part(Environment):
@@ -91,9 +93,8 @@ class LiveRun:
         options: dict[str, Any] = {"max_spend": self.max_spend, "callables": self.callables}
         async with open_caller(self.env, concurrency=settings.concurrency, **options) as caller:
             play = partial(self._episode, trainer.replay, caller)
-            rounds = Rounds(
-                trainer.learner, settings, settings.online, settings.algorithm.rounds, self.tasks, draw, play
-            )
+            first = settings.algorithm.rounds
+            rounds = Rounds(trainer.learner, settings, settings.online, first, self.tasks, draw, play, backlog=_BACKLOG)
             self.facts |= await rounds.run(progress)
         self.facts["calls_made"] += caller.calls_made
         self.facts["spent"] += caller.spent

@@ -45,13 +45,14 @@ class Rounds:
     # Plays at most `batch` episodes. None stands for one that was dropped.
     play: Callable[[Sequence[Start], Choose], Awaitable[list[Ended | None]]]
     batch: int = 1
+    backlog: int = 4  # groups in flight for each slot
 
     async def run(self, progress: Progress) -> dict[str, Any]:
         """An account of the rounds, those of earlier runs in the same folder included."""
         learner, online, last = self.learner, self.online, self.first + self.online.rounds
         # A group's episodes share most of their calls, and a round's last ones keep few slots busy. Episodes that are
         # played in batches wait for nothing, and would gain only a staler policy.
-        ahead = 1 if self.batch > 1 else max(2, math.ceil(4 * self.settings.concurrency / online.groups))
+        ahead = 1 if self.batch > 1 else max(2, math.ceil(self.backlog * self.settings.concurrency / online.groups))
         flying: deque[asyncio.Task[Experience | None]] = deque()
         facts: dict[str, Any] = {}
         try:
