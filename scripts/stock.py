@@ -1,9 +1,12 @@
 """Stock MaskablePPO on a replay, for the benchmarks to compare with."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
+from gymnasium.spaces import Box
 from sb3_contrib import MaskablePPO
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnv
 
 from puppeteer.envs.spaces import spaces_of
@@ -12,6 +15,9 @@ from puppeteer.rollout.play import Policy
 from puppeteer.rollout.replay import Episodes, Replay
 from puppeteer.rollout.reward import Reward
 from puppeteer.router.features import layout, view
+
+if TYPE_CHECKING:
+    from puppeteer.encoders.transformer import Transformer
 
 
 class BatchedEnv(VecEnv):
@@ -65,6 +71,39 @@ class BatchedEnv(VecEnv):
 
     def close(self) -> None:
         pass
+
+
+class TranscriptEnv(BatchedEnv):
+    """An observation ends with the places in `texts` of the task and of the last k replies; -1 where there is none."""
+
+    def __init__(self, replay: Replay, copies: int) -> None:
+        super().__init__(replay, copies)
+        self.texts = [*replay.recorded.steps["text"], *replay.recorded.tasks["question"]]
+        self.observation_space = Box(-np.inf, np.inf, self.reset().shape[1:])
+
+    def _look(self) -> np.ndarray:
+        episodes = self.episodes
+        back = episodes.step[:, None] - np.arange(1, self.replay.pool.last_k + 1)
+        replies = np.where(back >= 0, np.take_along_axis(episodes.row, back.clip(0), 1), -1)
+        task = len(self.replay.recorded.steps) + episodes.task
+        return np.column_stack([super()._look(), task, replies]).astype(np.float32)
+
+
+class TranscriptExtractor(BaseFeaturesExtractor):
+    """Runs the encoder on each observation's texts. They are tokenised beforehand, and batched as Puppeteer's are."""
+
+    def __init__(self, space: Box, transformer: "Transformer", tokens: list[list[int]], slots: int) -> None:
+        super().__init__(space, space.shape[0] + slots * (transformer.width - 1))
+        self.transformer, self.tokens, self.slots = transformer, tokens, slots
+        self.pooled = transformer.pooled  # so that the optimiser finds any LoRA weights
+
+    def forward(self, observations: torch.Tensor) -> torch.Tensor:
+        places = observations[:, -self.slots :].long().flatten().cpu().numpy()
+        held = np.flatnonzero(places >= 0)
+        order, parts = zip(*self.transformer.batches([self.tokens[place] for place in places[held]]), strict=True)
+        vectors = observations.new_zeros(len(places), self.transformer.width)
+        vectors[self.transformer.tensor(held[np.concatenate(order)])] = torch.cat(parts)
+        return torch.cat([observations[:, : -self.slots], vectors.view(len(observations), -1)], 1)
 
 
 def greedy(model: MaskablePPO, replay: Replay) -> Policy:

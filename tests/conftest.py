@@ -1,12 +1,26 @@
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 from tests import pools
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """No test reads or fills the user's cache of vectors."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PUPPETEER_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -77,7 +77,8 @@ def _agents(env: "Environment", headroom: "Headroom") -> Iterator[str]:
 
 
 def _verdict(env: "Environment", headroom: "Headroom") -> Iterator[str]:
-    best = list(env.spec.agents)[headroom.best]
+    names = list(env.spec.agents)
+    best = names[headroom.best]
     if not any(own.score.value for own in headroom.agents.values()):
         yield "No agent got any task right. Look at the gold answers, the grader and the prompts before you go on."
         return
@@ -90,6 +91,8 @@ def _verdict(env: "Environment", headroom: "Headroom") -> Iterator[str]:
         yield f"Use {best} alone, or add an agent that is much cheaper or makes other mistakes."
     else:
         yield "That is a ceiling, and counts lucky answers; a trained router gets part of it."
+    if headroom.rival is not None:
+        yield f"{names[headroom.rival]} costs less than {best}, and is not yet shown to be less accurate."
     if headroom.verdict == "may have":
         yield "More tasks would tell."
 
@@ -150,8 +153,8 @@ def _next(env: "Environment", estimate: "Estimate | None", judged: "Headroom | N
         return
     if estimate.covered < PILOT_TASKS < estimate.tasks and not judged:
         cost = _amount(estimate_recording(env, PILOT_TASKS).cost)
-        most = "" if estimate.from_pilot else " at the most"
-        yield f"Next, a pilot of {PILOT_TASKS} tasks, for about {cost}{most}. The full recording uses its calls again."
+        about = "about" if estimate.from_pilot else "up to about"
+        yield f"Next, a pilot of {PILOT_TASKS} tasks, for {about} {cost}. The full recording uses its calls again."
         yield f"  puppeteer record {argument} limit={PILOT_TASKS}"
         yield f"  puppeteer check {argument}"
     elif judged and judged.verdict == "shows no useful":

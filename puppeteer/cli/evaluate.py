@@ -1,9 +1,12 @@
+import logging
 from pathlib import Path
 
 from pydantic import NonNegativeFloat, PositiveInt
 
 from puppeteer.evaluation.settings import EvalSettings
 from puppeteer.schema import Section
+
+log = logging.getLogger(__name__)
 
 
 class Settings(Section):
@@ -27,4 +30,6 @@ def run(settings: Settings) -> None:
     from puppeteer.rollout.live import router_for
 
     env, calling = load_environment(settings.env), settings.model_dump(include={"concurrency", "max_spend"})
-    print(summary(evaluate(router_for(settings.router, env), env, settings.out, settings.eval, **calling)))
+    results = evaluate(router_for(settings.router, env), env, settings.out, settings.eval, **calling)
+    log.info("The report is in %s", settings.out / "report.html")
+    print(summary(results))

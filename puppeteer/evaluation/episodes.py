@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from puppeteer.evaluation.trial import Source, Trial, agents_of
@@ -17,8 +18,8 @@ def write_episodes(path: Path, trial: Trial, replay: Source, cost_weights: Seque
     agent_of, task_ids = agents_of(replay), replay.recorded.tasks["task_id"].gather(trial.tasks)
 
     def lines(policy: str, outcomes: Outcomes) -> pl.DataFrame:
-        rows = outcomes.rows.reshape(len(task_ids), -1)
-        rows = rows[:, : max((rows >= 0).any(0).nonzero()[0], default=0) + 1]  # most baselines make one call
+        longest = max(np.count_nonzero((outcomes.rows >= 0).any((0, 1))), 1)  # most baselines make one call
+        rows = outcomes.rows[:, :, :longest].reshape(len(task_ids), -1)
         calls = names.gather(agent_of[rows.ravel()]).reshape(rows.shape)
         return pl.DataFrame(
             {

@@ -1,6 +1,5 @@
 """Evaluating a frozen router, and writing eval.json, episodes.jsonl and report.html."""
 
-import asyncio
 import json
 import logging
 from collections.abc import Mapping, Sequence
@@ -27,6 +26,7 @@ from puppeteer.recording.stage import measured_rules, open_stage
 from puppeteer.rollout.prepare import replay_for
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import BaseRouter, Router
+from puppeteer.router.callables import wait_for
 from puppeteer.router.files import write_text
 from puppeteer.router.pipelines.router import PipelineRouter
 
@@ -38,13 +38,13 @@ _SAME_PRICE = 1.25  # cost estimates that are off by less than this factor are l
 def evaluate(router: BaseRouter, env: Environment, out: Path, settings: EvalSettings, **calling: Any) -> dict[str, Any]:
     """A pipeline's evaluation makes the calls that its recording lacks; `calling` has the options of `open_caller`."""
     if isinstance(router, PipelineRouter):
-        result = asyncio.run(_pipeline_trial(router, env, settings, **calling))
+        result = wait_for(_pipeline_trial(router, env, settings, **calling))
         return _write(result.trial, result, env.name, out, settings, result.facts)
     assert isinstance(router, Router)
     weights = settings.all_weights(router.weight_range)
     replay = replay_for(router, env, read_recorded(env))
     _follow_prices(replay)
-    return _write(run_trial(router, replay, weights), replay, env.name, out, settings, {})
+    return _write(run_trial(router, replay, weights, settings.cost_weights), replay, env.name, out, settings, {})
 
 
 async def _pipeline_trial(

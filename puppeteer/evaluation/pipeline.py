@@ -130,7 +130,7 @@ async def pipeline_trial(stage: Stage, router: PipelineRouter, splits: Splits, s
         {name: [", ".join(f"{k}={v}" for k, v in one) or "as in env.yaml" for one in tuned[name]] for name in tuned},
         RULES,
         by_policy[RULES][0],
-        by_policy[RULES],
+        dict(zip(weights, by_policy[RULES], strict=True)),
         {weight: swayed_in(router, episodes) for weight, episodes in seen.items() if router.network and episodes},
         {(weight, at): episode.account() for weight in seen for at, episode in enumerate(seen[weight])},
     )

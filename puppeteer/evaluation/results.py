@@ -1,6 +1,7 @@
 """A trial in figures: the contents of eval.json, from which the summary and the report are made."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -55,8 +56,8 @@ def results_of(trial: Trial, replay: Source, name: str, cost_weights: Sequence[f
 
     agent_of = agents_of(replay)
 
-    def graph(outcomes: list[Outcomes]) -> dict[str, Any]:
-        return agent_graph(np.concatenate([agent_of[outcomes[index].rows] for index in chosen]), pool.agents)
+    def graph(outcomes: Callable[[float], Outcomes]) -> dict[str, Any]:
+        return agent_graph(np.concatenate([agent_of[outcomes(weight).rows] for weight in cost_weights]), pool.agents)
 
     for point, one in zip(policies[LEARNED]["curve"], trial.outcomes[LEARNED], strict=True):
         calls = np.bincount(agent_of[one.rows[one.rows >= 0]], minlength=len(pool.agents)) / len(trial.tasks)
@@ -80,7 +81,7 @@ def results_of(trial: Trial, replay: Source, name: str, cost_weights: Sequence[f
         "paths": pool.paths,
         "reference": {"agent": trial.reference, "quality": target[0], "cost": spend[0] * pool.cost_unit},
         "policies": policies,
-        "graph": {"before": graph(trial.untrained), "after": graph(trial.outcomes[LEARNED])},
+        "graph": {"before": graph(trial.untrained.__getitem__), "after": graph(partial(trial.at, LEARNED))},
     }
 
 

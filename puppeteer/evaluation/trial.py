@@ -53,7 +53,7 @@ class Trial:
     plans: dict[str, list[str]]  # what each tuned baseline does, by weight
     reference: str  # the agent that is most accurate on train
     of_reference: Outcomes
-    untrained: list[Outcomes]  # the policy as training begins, by weight
+    untrained: dict[float, Outcomes]  # the policy as training begins, by weight
     # By weight: whether other replies change each of some episodes of the router. A pipeline's rules are not probed.
     swayed: dict[float, np.ndarray] = field(default_factory=dict)
     # By weight and place in `tasks`: some episodes of a pipeline's router. A pool's can be read from the recording.
@@ -82,7 +82,7 @@ class Trial:
             {},
             " / ".join(dict.fromkeys(fold.reference for fold in folds)),
             Outcomes.joined([fold.of_reference for fold in folds]),
-            joined([fold.untrained for fold in folds]),
+            {weight: Outcomes.joined([fold.untrained[weight] for fold in folds]) for weight in first.untrained},
             {weight: np.concatenate([fold.swayed[weight] for fold in folds]) for weight in first.swayed},
         )
 
@@ -106,7 +106,8 @@ def held_out(replay: Replay, trained_on: np.ndarray) -> tuple[np.ndarray, np.nda
     return tuning, tasks, left_out
 
 
-def run_trial(router: Router, replay: Replay, weights: Sequence[float]) -> Trial:
+def run_trial(router: Router, replay: Replay, weights: Sequence[float], cost_weights: Sequence[float] = ()) -> Trial:
+    """The curves run over `weights`. The router's conduct is looked into at `cost_weights`, or else at all of them."""
     pool = replay.pool
     tuning, tasks, left_out = held_out(replay, router.trained_on)
     tuner, oracle = Tuner(replay, tuning), Oracle(replay, tasks)
@@ -146,9 +147,10 @@ def run_trial(router: Router, replay: Replay, weights: Sequence[float]) -> Trial
         {name: list(map(str, cascades)) for name, cascades in tuned.items()},
         pool.agents[best],
         fixed(Cascade(pool, (best,))),
-        [at_weight(untrained_policy(replay), weight, pool.paths) for weight in weights],
+        {weight: at_weight(untrained_policy(replay), weight, pool.paths) for weight in cost_weights or weights},
         {
             weight: swayed(replay, router.act, tasks, router.checked_weight(weight), played)
             for weight, played in zip(weights, outcomes[LEARNED], strict=True)
+            if weight in (cost_weights or weights)
         },
     )

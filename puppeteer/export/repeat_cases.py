@@ -7,7 +7,7 @@ import json
 import sys
 from typing import Any
 
-ABSENT = ("puppeteer", "torch", "stable_baselines3", "sb3_contrib", "hydra", "gymnasium", "scipy", "polars", "pydantic")
+ABSENT = "puppeteer torch transformers peft stable_baselines3 sb3_contrib hydra gymnasium scipy polars pydantic"
 TIE = 1e-4  # between the probabilities of the two best actions
 
 
@@ -26,7 +26,7 @@ def outcome(router: Any, case: dict[str, Any]) -> str:
 
 
 def main(folder: str) -> None:
-    sys.modules.update(dict.fromkeys(ABSENT))  # type: ignore[arg-type]
+    sys.modules.update(dict.fromkeys(ABSENT.split()))  # type: ignore[arg-type]
     sys.path.insert(0, folder)
     from router import Router
 

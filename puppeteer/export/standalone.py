@@ -25,6 +25,7 @@ from puppeteer.rollout.play import play
 from puppeteer.rollout.prepare import replay_for
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import BaseRouter, Router
+from puppeteer.router.encoder import FILES as ENCODER_FILES
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.network import View
 from puppeteer.router.onnx_network import OnnxNetwork
@@ -32,7 +33,7 @@ from puppeteer.router.pipelines.router import PipelineRouter
 from puppeteer.router.storage import MANIFEST, NETWORK
 
 VECTORS = "vectors.json"
-REQUIREMENTS = ("numpy>=2.1", "safetensors>=0.5", "onnxruntime>=1.20")  # the last only for a network
+REQUIREMENTS = ("numpy>=2.1", "safetensors>=0.5", "onnxruntime>=1.20", "tokenizers>=0.21")
 
 
 @dataclass(frozen=True)
@@ -58,14 +59,17 @@ def export(
     _check_free(out)
     tested = Tested(0, [], [])
     if env and isinstance(router, Router):
+        if baseline:  # a fixed rule has no use for an encoder
+            router = router.changed(estimates=replace(router.estimates, heads=None))
         replay = replay_for(router, env, read_recorded(env))
         router = baseline_router(router, replay, baseline) if baseline else router
         tested = on_test_tasks(router, replay)
     elif baseline:
         raise PuppeteerError(f"baseline={baseline} needs a pool's router, and env=, the environment to tune it on")
     source = router.changed(onnx=None)
+    encoder = source.encoder if isinstance(source, Router) else None
     shipped = _without_folders(source).changed(
-        trained_on=np.zeros(0, np.uint64), command=_without_paths(router.command)
+        trained_on=np.zeros(0, np.uint64), command=_without_paths(router.command, encoder.name if encoder else None)
     )
     made_up, views = cases.made_up(source)
     with tempfile.TemporaryDirectory() as scratch:
@@ -78,8 +82,10 @@ def export(
             shipped = shipped.changed(onnx=OnnxNetwork(to_onnx(source)))
             (folder / VECTORS).write_text(json.dumps(_vectors(source, shipped, views)) + "\n")
         shipped.save(folder)
-        (folder / "requirements.txt").write_text("\n".join(REQUIREMENTS[: None if source.network else -1]) + "\n")
-        checked = agreement(folder, made_up + tested.cases)
+        needed = REQUIREMENTS[: 2 + bool(source.network) + bool(encoder)]
+        (folder / "requirements.txt").write_text("\n".join(needed) + "\n")
+        # A question's episodes follow one another, so that an encoder still remembers their texts.
+        checked = agreement(folder, made_up + sorted(tested.cases, key=lambda case: case["question"]))
         if not checked.holds:
             raise PuppeteerError(
                 f"nothing was exported: the copy decided otherwise than the router in {checked.different} of "
@@ -87,7 +93,7 @@ def export(
             )
         text = card(shipped, checked, env, baseline, results, tested.tasks, tested.figures)
         (folder / CARD).write_text(text, "utf-8")
-        for stale in (NETWORK, VECTORS):
+        for stale in (NETWORK, VECTORS, *ENCODER_FILES):
             (out / stale).unlink(missing_ok=True)
         shutil.copytree(folder, out, dirs_exist_ok=True)
     return checked
@@ -110,10 +116,12 @@ def _check_free(out: Path) -> None:
         raise PuppeteerError(f"{out} holds something other than an export; give out= a new or empty folder")
 
 
-def _without_paths(command: str) -> str:
+def _without_paths(command: str, encoder: str | None) -> str:
+    """The name of the `encoder` may have a slash, but is no path."""
+
     def cut(word: str) -> str:
         key, equals, value = word.rpartition("=")
-        return key + equals + (PureWindowsPath(value).name if {"/", "\\"} & set(value) else value)
+        return key + equals + (PureWindowsPath(value).name if {"/", "\\"} & set(value) and value != encoder else value)
 
     try:
         return shlex.join(map(cut, shlex.split(command)))

@@ -12,7 +12,7 @@ from puppeteer.graders import load_grader
 from puppeteer.models.keys import Variable, read_key
 from puppeteer.models.spec import LiveModel, Price
 from puppeteer.pool.environment import Environment, find_environment, load_environment
-from puppeteer.pool.mistakes import listing, read_sections
+from puppeteer.pool.mistakes import listing, read_sections, respelt
 from puppeteer.pool.pipelines import load_prompts, pipeline_agents, rules_router
 from puppeteer.pool.prompts import load_role
 from puppeteer.pool.yaml_files import read_yaml
@@ -58,11 +58,11 @@ def _in_unread(written: Any, sections: Mapping[str, Any], folder: Path) -> list[
     """What can still be seen in entries that could not be read: a task file that is not there, and unset keys."""
     found = []
     with suppress(KeyError, TypeError, OSError):
-        if sections["tasks"] is None and not (folder / Path(written["tasks"]["path"]).expanduser()).is_file():
+        if sections["tasks"] is None and not (folder / Path(respelt(written)["tasks"]["path"]).expanduser()).is_file():
             found.append("tasks.path: there is no such file")
     for name in [name for name, model in sections.get("models", {}).items() if model is None]:
         with suppress(KeyError, TypeError, ValueError):
-            variable = TypeAdapter(Variable).validate_python(written["models"][name]["api_key_env"])
+            variable = TypeAdapter(Variable).validate_python(respelt(written)["models"][name]["api_key_env"])
             found += _failures([("", partial(read_key, variable, f"models.{name}"))])
     return found
 

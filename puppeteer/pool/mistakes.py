@@ -15,6 +15,7 @@ from puppeteer.pool.spec import EnvSpec, conflicts, suggestion
 from puppeteer.tasks.spec import ANSWER_KINDS
 
 _Place = tuple[str | int, ...]
+_SECTIONS = {name: field for name, field in EnvSpec.model_fields.items() if name != "pipeline"}
 _MISSING = "it is missing"
 _MESSAGES = {
     "missing": _MISSING,
@@ -39,13 +40,10 @@ def read_sections(written: Any) -> tuple[dict[str, Any], list[str]]:
     """The sections of an env.yaml, and its mistakes. A section or entry that cannot be mended is None."""
     if not isinstance(written, dict):
         return {}, ["it must have the sections tasks, models and agents; `puppeteer init` writes an example"]
-    fields = {name: field for name, field in EnvSpec.model_fields.items() if name != "pipeline"}
-    unknown = [name for name in written if name not in fields]
-    mistakes = [f"{name}: unknown section; {suggestion(name, fields)}" for name in unknown]
-    written = {_closest(name, fields): written[name] for name in unknown} | written
-    mistakes += [
-        f"{name}: give at least one" for name in fields if fields[name].is_required() and not written.get(name)
-    ]
+    mistakes = [f"{name}: unknown section; {suggestion(name, _SECTIONS)}" for name in written if name not in _SECTIONS]
+    written = respelt(written)
+    required = [name for name, field in _SECTIONS.items() if field.is_required()]
+    mistakes += [f"{name}: give at least one" for name in required if not written.get(name)]
 
     def parsed(annotation: Any, value: Any, place: str) -> Any:
         entry, found = _read(annotation, value)
@@ -54,9 +52,9 @@ def read_sections(written: Any) -> tuple[dict[str, Any], list[str]]:
 
     sections = {}
     for name, value in written.items():
-        if name not in fields or value is None:  # a section whose lines are all commented out is None
+        if name not in _SECTIONS or value is None:  # a section whose lines are all commented out is None
             continue
-        annotation = fields[name].annotation
+        annotation = _SECTIONS[name].annotation
         if name == "workflow" and isinstance(value, dict) and value.get("kind", "pool") != "pool":
             sections["pipeline"] = parsed(PipelineSpec, value, name)
         elif get_origin(annotation) is dict:
@@ -67,6 +65,11 @@ def read_sections(written: Any) -> tuple[dict[str, Any], list[str]]:
         else:
             sections[name] = parsed(annotation, value, name)
     return sections, [*mistakes, *conflicts(sections)]
+
+
+def respelt(written: dict[Any, Any]) -> dict[Any, Any]:
+    """With each misspelt section also under its name."""
+    return {_closest(name, _SECTIONS): written[name] for name in written} | written
 
 
 def _read(annotation: Any, value: Any) -> tuple[Any, list[_Mistake]]:

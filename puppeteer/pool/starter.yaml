@@ -40,3 +40,6 @@ agents:
 workflow:
   max_steps: 6  # calls per question
   depth: 1  # how long a chain of agents reading one another is recorded
+
+# With the `ray` extra, `record` and live training spread their calls over the Ray cluster that this machine is in.
+# cluster: {address: auto}

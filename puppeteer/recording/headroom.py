@@ -48,6 +48,7 @@ class Headroom:
     tasks: int
     agents: dict[int, AgentFigures]  # by position in env.yaml, cheapest first
     best: int  # the most accurate agent that needs no other
+    rival: int | None  # the cheapest such agent that costs less, and is not less accurate beyond chance
     gain: Share  # in score over that agent, if the best step of each task were known in advance
     saving: Share  # of that agent's cost, if the cheapest step that is as right were known
 
@@ -58,8 +59,8 @@ class Headroom:
         return "may have" if self.gain.value >= LEAST_GAIN or self.saving.value >= LEAST_SAVING else "shows no useful"
 
 
-def measure_headroom(recorded: Recorded) -> Headroom | None:
-    """None if fewer than two tasks outside the test split are fully recorded."""
+def measure_headroom(recorded: Recorded, over: int | None = None) -> Headroom | None:
+    """Over the best agent, or the given one. None if fewer than two tasks outside the test split are fully recorded."""
     usable = recorded.tasks.with_row_index("task").filter("covered", pl.col("split") != "test")["task"]
     if len(usable) < 2:
         return None
@@ -75,16 +76,29 @@ def measure_headroom(recorded: Recorded) -> Headroom | None:
         pl.col("score", "cost", "outlay", "answered").mean().round_sig_figs(12), pl.col("alone").all(), tasks=pl.len()
     )
     means = means.sort("outlay", "score", "agent", descending=[False, True, False])
-    best = means.filter("alone").sort("score", descending=True, maintain_order=True)["agent"][0]
+    alone = means.filter("alone")
+    best = alone.sort("score", descending=True, maintain_order=True)["agent"][0] if over is None else over
+    scores = {agent: per_task.filter(agent=agent).sort("task")["score"].to_numpy() for agent in alone["agent"]}
     chances = _chances(steps) if recorded.extractor in ("choice", "yes_no") else {}
     agents = _figures(per_task, means, len(usable), chances | {best: -1.0})
-
+    rivals = [a for a in scores if agents[a].cost < agents[best].cost and not _worse(scores[a], scores[best])]
     counted = steps.filter(pl.col("agent").is_in([agent for agent, own in agents.items() if not own.guesses]))
     baseline = per_task.filter(agent=best).select("task", wanted="score", paid="cost")
+    return Headroom(len(usable), agents, best, next(iter(rivals), None), *_hindsight(counted, baseline))
+
+
+def _worse(scores: np.ndarray, others: np.ndarray) -> bool:
+    """Beyond chance, by a sign test over the tasks."""
+    wins, losses = int((scores > others).sum()), int((scores < others).sum())
+    return bool(bdtr(wins, wins + losses, 0.5) < _TAIL)
+
+
+def _hindsight(steps: pl.DataFrame, baseline: pl.DataFrame) -> tuple[Share, Share]:
+    """The gain and the saving."""
     # Knowing that all will fail is no saving, or an agent that is cheap and always wrong would count as one.
     as_right = (pl.col("score") >= pl.col("wanted") - _EQUAL) & (pl.col("score") > 0)
     tasks = (
-        counted.join(baseline, on="task")
+        steps.join(baseline, on="task")
         .group_by("task")
         .agg(
             gain=(pl.col("score") - pl.col("wanted")).max(),
@@ -95,7 +109,7 @@ def measure_headroom(recorded: Recorded) -> Headroom | None:
     gain, saved, paid = (tasks[name].to_numpy() for name in ("gain", "saved", "paid"))
     # Where a few tasks hold most of the cost, the saving rests on those few.
     saving = share(saved.sum() / paid.sum(), paid.sum() ** 2 / (paid**2).sum()) if paid.any() else Share(0, 0, 0)
-    return Headroom(len(usable), agents, best, share(gain.mean(), len(gain)), saving)
+    return share(gain.mean(), len(gain)), saving
 
 
 def _figures(
@@ -108,9 +122,8 @@ def _figures(
         agent, score = own["agent"], share(own["score"], own["tasks"])
         tasks, top, scores = (rows_of[agent,][name].to_numpy() for name in ("task", "top", "score"))
         adds = int((top > reached[tasks]).sum())
-        wins, losses = int((scores > leads[tasks]).sum()), int((scores < leads[tasks]).sum())
         matched = scores.mean() <= leads[tasks].mean() + _EQUAL
-        behind = leader if matched and bdtr(wins, wins + losses, 0.5) < _TAIL else None  # a sign test
+        behind = leader if matched and _worse(scores, leads[tasks]) else None
         guesses = score.value > 0 and score.low <= chances.get(agent, -1.0)
         agents[agent] = AgentFigures(
             score, own["answered"], own["cost"], adds, bool(matched and not adds), behind, guesses

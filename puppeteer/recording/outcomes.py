@@ -64,4 +64,4 @@ def mistakes_in_logs(sections: Mapping[str, Any], folder: Path) -> Iterator[str]
         if name not in logged:
             yield f"agents.{name}: the imported calls have none by this agent; {suggestion(name, logged)}"
         elif model and model.price is None and unpriced.get(name, agent.calls) < agent.calls:
-            yield f"models.{agent.model}: its calls have tokens but no cost; give a price, as {{input: 0.1, output: 0.4}}"
+            yield f"models.{agent.model}: its calls have only tokens; give a price, as {{input: 0.1, output: 0.4}}"

@@ -32,6 +32,7 @@ class Experience:
     score: float  # the mean over the episodes
     cost: float
     tasks: float = math.inf  # how many the round's were drawn from
+    states: Sequence[Episodes] = ()  # of the decisions, in batches, if they were played in a replay
 
 
 @dataclass
@@ -68,15 +69,22 @@ def scored_episodes(
     )
 
 
+def sample(
+    replay: Replay, reward: Reward, policy: Chances, episodes: Episodes, size: int, rng: np.random.Generator
+) -> Experience:
+    return (sample_groups if replay.pool.paths == 1 else sample_paths)(replay, reward, policy, episodes, size, rng)
+
+
 def sample_paths(
     replay: Replay, reward: Reward, policy: Chances, episodes: Episodes, size: int, rng: np.random.Generator
 ) -> Experience:
     """Like `sample_groups`, with parallel paths. Each path is credited with the vote's score and all paths' costs."""
     start = episodes.take(np.arange(len(episodes) * size) // size)
     start.origin = np.arange(len(start))
-    made = Trajectories(policy, rng)
+    made, states = Trajectories(policy, rng), []
 
     def act(running: Episodes, mask: np.ndarray) -> np.ndarray:
+        states.append(running)
         return made.choose(view(replay.pool, replay.estimates, running)._replace(mask=mask), running.origin)
 
     outcomes = play(replay, act, start, replay.pool.paths)
@@ -85,7 +93,7 @@ def sample_paths(
     charges = reward.of_call(start.weight[:, None, None], paid, np.arange(replay.pool.steps) + 1).sum((1, 2))
     totals = (reward.of_stop(replay.merit[outcomes.returned]) + charges, outcomes.score, outcomes.cost)
     played = scored_episodes(made.decisions, *(total.reshape(-1, size) for total in totals))
-    return replace(played, tasks=replay.training_tasks)
+    return replace(played, tasks=replay.training_tasks, states=states)
 
 
 def sample_groups(
@@ -94,8 +102,9 @@ def sample_groups(
     """Play `size` episodes from each of the starting states."""
     agents, total = len(replay.pool.agents), len(episodes) * size
     count = np.full(len(episodes), size)
-    levels, score, cost = [], 0.0, 0.0
+    levels, states, score, cost = [], [], 0.0, 0.0
     while len(episodes):
+        states.append(episodes)
         seen = view(replay.pool, replay.estimates, episodes)
         offered = replay.next_rows(episodes)
         seen = seen._replace(mask=replay.recorded_only(seen.mask, offered))
@@ -122,4 +131,5 @@ def sample_groups(
     joined = View(*map(np.concatenate, zip(*views, strict=True)))
     chances, taken, returns = map(np.concatenate, columns)
     means = float(score / total), float(cost / total)
-    return Experience(joined, chances, taken, returns, np.concatenate(values), total, *means, replay.training_tasks)
+    baseline = np.concatenate(values)
+    return Experience(joined, chances, taken, returns, baseline, total, *means, replay.training_tasks, states)

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from hashlib import blake2b
 
 import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
+from puppeteer.encoders.cache import vectors_in_use
 from puppeteer.fitting.estimates import fit_estimates, read_all
+from puppeteer.fitting.heads import read_with
 from puppeteer.fitting.linear import regress
 from puppeteer.pool.environment import Environment
 from puppeteer.recording.replay import Recorded
@@ -52,8 +55,11 @@ def question_hashes(recorded: Recorded, tasks: np.ndarray) -> np.ndarray:
     return hash_questions(recorded.tasks["question"].gather(tasks))
 
 
-def replay_for(router: Router, env: Environment, recorded: Recorded) -> Replay:
-    """A recording as a frozen router sees it. Its agents may come in another order, but must be the router's."""
+def replay_for(router: Router, env: Environment, recorded: Recorded, encoded: Iterable[str] = ("test",)) -> Replay:
+    """A recording as a frozen router sees it. Its agents may come in another order, but must be the router's.
+
+    An encoder is slow, so it reads only the `encoded` splits: those that the router is to play. Cascades need none.
+    """
     pool, found = router.pool, pool_of(env, recorded)
     if set(found.agents) != set(pool.agents):
         raise PuppeteerError(
@@ -76,7 +82,11 @@ def replay_for(router: Router, env: Environment, recorded: Recorded) -> Replay:
         raise PuppeteerError(f"{env.name} does not match the router: {'; '.join(problems)}")
     renumbered = pl.col("agent").replace_strict(order, range(len(order)), return_dtype=pl.Int32)
     recorded = replace(recorded, steps=recorded.steps.with_columns(renumbered), calls=pool.calls)
-    return Replay(pool, router.estimates, recorded, read_all(router.estimates, recorded))
+    replay = Replay(pool, router.estimates, recorded, read_all(router.estimates, recorded))
+    if (heads := router.estimates.heads) and router.encoder:
+        cached = replace(heads, encoder=partial(vectors_in_use, router.encoder))
+        read_with(cached, recorded, replay.readings, replay.tasks(*encoded), replay.readings)
+    return replay
 
 
 def fit_replay(pool: Pool, recorded: Recorded, cost_unit: float | None = None) -> Replay:
@@ -95,8 +105,13 @@ def fit_replay(pool: Pool, recorded: Recorded, cost_unit: float | None = None) -
     pool = replace(pool, cost_unit=cost_unit or means["cost"][0] or float(means["cost"].to_numpy().max()) or 1.0)
     with threadpool_limits(1):  # sums then come out the same on any number of cores
         estimates, readings = fit_estimates(recorded, train, pool.cost_unit)
-        replay = Replay(pool, estimates, recorded, readings)
-        replay.estimates = replace(estimates, belief=_fit_belief(replay))
+    return with_belief(Replay(pool, estimates, recorded, readings))
+
+
+def with_belief(replay: Replay) -> Replay:
+    """The same replay, once the belief has been fitted to its readings."""
+    with threadpool_limits(1):
+        replay.estimates = replace(replay.estimates, belief=_fit_belief(replay))
     return replay
 
 

@@ -6,10 +6,14 @@ these few numbers: given the words themselves, it would learn the training tasks
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .text import Words, question_shape, read_replies, read_words
+
+if TYPE_CHECKING:
+    from .heads import Heads
 
 MAX_LOGIT = 6.0
 
@@ -28,6 +32,7 @@ class Estimates:
     reply_range: np.ndarray
     right: np.ndarray  # [agents, inputs + 1]
     belief: np.ndarray  # [answer features]; see belief.py
+    heads: "Heads | None" = None  # of a transformer policy; they correct what the methods below give
 
     def of_questions(self, questions: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Each agent's logit and expected cost: [questions, agents] both."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from . import pool as workflow
 from .answers import canonical, extract, signature
+from .encoder import in_background
 from .episode import BaseEpisode, Call, Step, amount
 from .errors import PuppeteerError
 from .estimates import Estimates
@@ -23,11 +24,12 @@ _ONLY = np.zeros(1, np.intp)  # the one episode of a batch of one
 
 @dataclass
 class _Node:
-    """A state that is never changed, with what has been worked out from it."""
+    """A state that never changes once it is read, with what has been worked out from it."""
 
     state: State
     seen: View | None = None
     after: dict[Step, "_Node"] = field(default_factory=dict)
+    unread: bool = False  # of a start: the encoder has yet to read the question, which `read_ahead` may do meanwhile
 
     def copy(self) -> "_Node":
         return _Node(self.state.take(_ONLY))
@@ -58,12 +60,13 @@ class Episode(BaseEpisode):
     ) -> None:
         super().__init__(question, pool.actions)
         self.pool, self.estimates, self._choose = pool, estimates, choose
-        prior, cost = estimates.of_questions([question])
+        self._prior, cost = estimates.of_questions([question])
         for agent, factor in (price_factors or {}).items():
             cost[0, pool.index(agent)] *= amount(f"the price factor of {agent}", factor)
         available = pool.without(unavailable)
         limit = math.inf if budget in (None, math.inf) else amount("the budget", budget) / pool.cost_unit / pool.paths
-        self._root = _Node(workflow.start(pool, prior, cost, cost_weight, limit, available))
+        state = workflow.start(pool, self._prior, cost, cost_weight, limit, available)
+        self._root = _Node(state, unread=estimates.heads is not None)
         self._paths = [_Path(self._root) for _ in range(pool.paths)]
 
     def twin(self, choose: Callable[[View], np.ndarray]) -> Self:
@@ -73,7 +76,17 @@ class Episode(BaseEpisode):
         twin._choose, twin._paths = choose, [_Path(self._root) for _ in self._paths]
         return twin
 
+    async def read_ahead(self, step: Step | None = None) -> None:
+        if heads := self.estimates.heads:
+            if self._root.unread:
+                await in_background(heads.of_questions, [self.question], self._prior)
+            if step and step.answer:
+                await in_background(heads.of_replies, [self.question], [step.text], np.zeros(1))
+
     def next_calls(self) -> list[Call]:
+        if self._root.unread and (heads := self.estimates.heads):
+            self._root.state.prior = heads.of_questions([self.question], self._prior)
+            self._root.unread = False
         if len(self._paths) > 1 and all(path.action is None and not path.steps for path in self._paths):
             branch(self.pool, workflow.legal(self.pool, self._paths[0].state), len(self._paths), self._decide)
         for index, path in enumerate(self._paths):
@@ -121,8 +134,10 @@ class Episode(BaseEpisode):
     def _observed(self, before: _Node, agent: np.ndarray, step: Step) -> _Node:
         pool, node, evidence = self.pool, before.copy(), np.zeros(1)
         if step.answer:
-            prior = node.state.prior[0, agent]
+            prior = self._prior[0, agent]
             evidence = self.estimates.of_replies([step.text], [step.answer], agent, prior, [self.question], _ONLY)
+            if heads := self.estimates.heads:
+                evidence = heads.of_replies([self.question], [step.text], evidence)
         signed = np.array([signature(step.answer, pool.extractor)], np.uint64)
         paid = np.array([step.cost / pool.cost_unit])
         workflow.observe(pool, node.state, agent, signed, self.estimates.skill[agent], evidence, paid)

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, ClassVar, Self
+from pathlib import Path
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
+from .encoder import Encoder
 from .errors import PuppeteerError
 from .estimates import Estimates
 from .features import layout, view
+from .heads import Heads
 from .network import Layout
 from .onnx_network import OnnxNetwork
 from .paths import MAX_PATHS
@@ -37,6 +40,11 @@ class Router(BaseRouter):
     @property
     def agents(self) -> tuple[str, ...]:
         return self.pool.agents
+
+    @property
+    def encoder(self) -> Encoder | None:
+        """Of a transformer policy."""
+        return cast(Encoder, self.estimates.heads.encoder) if self.estimates.heads else None
 
     @property
     def layout(self) -> Layout:
@@ -79,8 +87,22 @@ class Router(BaseRouter):
         return self.choose(view(self.pool, self.estimates, state)._replace(mask=mask))
 
     def _contents(self) -> tuple[dict[str, Any], Groups]:
-        return {"pool": asdict(self.pool)}, {"estimates": vars(self.estimates)}
+        manifest = {"pool": asdict(self.pool)}
+        groups = {"estimates": {name: array for name, array in vars(self.estimates).items() if name != "heads"}}
+        if (heads := self.estimates.heads) and self.encoder:
+            manifest["encoder"] = {**self.encoder.described(), "joint": heads.joint}
+            groups["heads"] = {"question": heads.question, "reply": heads.reply}
+        return manifest, groups
+
+    def save(self, folder: str | Path) -> None:
+        if self.encoder:
+            self.encoder.copy_to(Path(folder))
+        super().save(folder)
 
     @classmethod
     def _restored(cls, manifest: Mapping[str, Any], groups: Groups, **common: Any) -> Self:
-        return cls(Pool(**manifest["pool"]), Estimates(**groups["estimates"]), **common)
+        heads = None
+        if found := manifest.get("encoder"):
+            encoder = Encoder(manifest["folder"], found["name"], found["max_tokens"], found["sha256"])
+            heads = Heads(encoder, found["joint"], **groups["heads"])
+        return cls(Pool(**manifest["pool"]), Estimates(**groups["estimates"], heads=heads), **common)

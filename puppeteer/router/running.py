@@ -4,8 +4,15 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from .episode import BaseEpisode, Call, Step
+from .pool_episode import Episode
 
 Perform = Callable[[Call], Awaitable[Step | None]]
+
+
+async def read_ahead(episode: BaseEpisode, step: Step | None = None) -> None:
+    """Let an encoder read the question and this step on its own thread, so that deciding will not block the loop."""
+    if isinstance(episode, Episode):
+        await episode.read_ahead(step)
 
 
 async def run_episode(episode: BaseEpisode, perform: Perform) -> None:
@@ -16,6 +23,7 @@ async def run_episode(episode: BaseEpisode, perform: Perform) -> None:
 
     async def follow(call: Call) -> None:
         step = await perform(call)
+        await read_ahead(episode, step)
         if call not in episode.next_calls():
             return  # another call's result has made this one needless
         if step:
@@ -26,6 +34,7 @@ async def run_episode(episode: BaseEpisode, perform: Perform) -> None:
 
     asked: list[Call] = []
     tasks: set[asyncio.Task[None]] = set()
+    await read_ahead(episode)
     try:
         while calls := episode.next_calls():
             new = [call for call in calls if call not in asked]

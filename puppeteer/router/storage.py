@@ -1,6 +1,7 @@
 """A router on disk: `router.json` and `weights.safetensors`, and `network.onnx` in an export. None of it is code.
 
-The manifest is written last, and holds a digest of itself and the weights, so a torn or edited router is refused.
+A transformer policy adds the files of encoder.py. The manifest is written last, and holds a digest of itself and
+the weights, so a torn or edited router is refused.
 """
 
 import hashlib
@@ -15,7 +16,7 @@ import safetensors.numpy
 from .errors import PuppeteerError
 from .files import replacing, write_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # which added the encoder; a router without one is written as 1
 MANIFEST, WEIGHTS, NETWORK = "router.json", "weights.safetensors", "network.onnx"
 
 Groups = Mapping[str, Mapping[str, np.ndarray]]
@@ -37,7 +38,7 @@ def unpack(data: bytes) -> dict[str, dict[str, np.ndarray]]:
 
 
 def write_router(folder: Path, manifest: Mapping[str, Any], groups: Groups, onnx: bytes | None = None) -> None:
-    weights, manifest = pack(groups), {"format": FORMAT_VERSION, **manifest}
+    weights, manifest = pack(groups), {"format": FORMAT_VERSION if "encoder" in manifest else 1, **manifest}
     if onnx:
         manifest["onnx_sha256"] = hashlib.sha256(onnx).hexdigest()
         with replacing(folder / NETWORK) as file:
@@ -48,7 +49,7 @@ def write_router(folder: Path, manifest: Mapping[str, Any], groups: Groups, onnx
 
 
 def read_router(folder: Path) -> tuple[dict[str, Any], dict[str, dict[str, np.ndarray]], bytes | None]:
-    """The manifest, the arrays, and the ONNX network if there is one."""
+    """The manifest with the `folder` that it is in, the arrays, and the ONNX network if there is one."""
     if (folder / "router" / MANIFEST).is_file():
         folder = folder / "router"
     if not (folder / MANIFEST).is_file():
@@ -64,7 +65,7 @@ def read_router(folder: Path) -> tuple[dict[str, Any], dict[str, dict[str, np.nd
     swapped = onnx is not None and hashlib.sha256(onnx).hexdigest() != manifest["onnx_sha256"]
     if swapped or digest != _digest(manifest, weights):
         raise PuppeteerError(f"the router in {folder} was damaged or edited after it was saved; copy it again")
-    return manifest, unpack(weights), onnx
+    return manifest | {"folder": folder}, unpack(weights), onnx
 
 
 def _digest(manifest: Mapping[str, Any], weights: bytes) -> str:

@@ -32,7 +32,8 @@ def delimited(lines: Iterator[str], wanted: Wanted) -> Source:
     del ahead  # or every line would be kept for it
     tops = {sign: list(csv.reader(top, delimiter=sign)) or [[]] for sign in _SEPARATORS}
     starts = {sign: wanted.header_among(rows) for sign, rows in tops.items()}
-    sign = max(_SEPARATORS, key=lambda sign: wanted.likeness(tops[sign][starts[sign]]))
+    tabs = ".tsv" in wanted.path.name.lower()  # all that a file of one column has to go by
+    sign = max(_SEPARATORS, key=lambda sign: (wanted.likeness(tops[sign][starts[sign]]), tabs and sign == "\t"))
     start, header = starts[sign], tops[sign][starts[sign]]
     for _ in islice(csv.reader(lines, delimiter=sign), start):
         pass  # title rows, whose quotes need not pair up
@@ -69,7 +70,7 @@ def _data(
 ) -> Iterator[Sequence[str | int]]:
     keys = list(map(header_key, header))
     named = 1 + max(place for place, key in enumerate(keys) if key)
-    names, probe, pick = set(keys), at[min(wanted.needed)], itemgetter(*at.values(), -1)
+    names, probe, pick = set(keys), at[min(wanted.needed or at)], itemgetter(*at.values(), -1)
     width, like, longest = None, "the header", max(map(len, header)) + len('\ufeff""')
     for number, cells in rows:
         if number > limits.MAX_ROWS:
@@ -78,7 +79,7 @@ def _data(
         if not cell.strip() and not any(map(str.strip, cells)):
             continue
         # Files that were joined repeat their header.
-        if (len(cell) <= longest and header_key(cell) in names) or len(cells) != width:
+        if (len(cell) <= longest and header_key(cell) in names) or len(cells) != (width or len(header)):
             if list(map(header_key, cells)) == keys:
                 continue
             if wanted.is_header(cells):

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import zip_longest
 from pathlib import Path
 
 from puppeteer.router.errors import PuppeteerError
@@ -51,7 +52,8 @@ class Wanted:
         return {key: at for at, key in enumerate(keys) if key in self.keys}
 
     def is_header(self, cells: Iterable[str]) -> bool:
-        return self.needed <= set(map(header_key, cells))
+        keys = set(map(header_key, cells))
+        return self.needed <= keys and not keys.isdisjoint(self.keys)
 
     def likeness(self, cells: Iterable[str]) -> tuple[int, int, int]:
         keys = set(map(header_key, cells)) - {""}
@@ -59,9 +61,9 @@ class Wanted:
 
     def header_among(self, top: Sequence[Sequence[str]]) -> int:
         """The first row that names the needed columns, as a later one would leave data out; else the likeliest."""
-        filled = [at for at, cells in enumerate(top) if any(map(str.strip, cells))]
-        for at, after in zip(filled, [*filled[1:], None], strict=False):
-            if self.is_header(top[at]) and not (after and self.is_header(top[after])):  # a title may name them too
+        filled = {at: keys for at, cells in enumerate(top) if (keys := set(map(header_key, cells)) - {""})}
+        for at, below in zip_longest(filled, list(filled.values())[1:]):
+            if self.is_header(top[at]) and not filled[at] < (below or set()):  # a title may name some columns too
                 return at
         return max(filled, key=lambda at: self.likeness(top[at]), default=0)
 

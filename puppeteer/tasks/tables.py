@@ -8,7 +8,7 @@ import csv
 import gzip
 import logging
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -76,11 +76,11 @@ def read_table(
     columns, ours = columns or {}, (*required, *optional)
     if unknown := [name for name in columns if name not in ours]:
         raise PuppeteerError(f'columns: "{unknown[0]}" is not one of {", ".join(ours)}; write {{ours: yours}}')
-    taken = set(map(header_key, columns.values()))
+    taken = _keys(columns.values())
     theirs = {name: name for name in ours if name in required or header_key(name) not in taken} | dict(columns)
     if not path.is_file():
         raise PuppeteerError(f"{path} is not a file; give the path of a table")
-    keys = {header_key(part) for name in theirs.values() for part in (name, name.partition(".")[0])}
+    keys = _keys(theirs.values())
     needed = {header_key(theirs[name]) for name in (*required, *columns) if "." not in theirs[name]}
     try:
         header, frame, semicolons = read_records(Wanted(path, keys, needed))
@@ -94,8 +94,8 @@ def read_table(
     unread = [name for name in header if header_key(name) not in {"", *keys}]
     if header and (missing := [name for name in dict.fromkeys((*required, *columns)) if name not in found]):
         raise PuppeteerError(
-            f"{path} has no column {' or '.join(quoted(theirs[name]) for name in missing)} among {listed(header)}; rename one, "
-            f"or map it with the setting columns, as in {mapping(missing, header)}"
+            f"{path} has no column {' or '.join(quoted(theirs[name]) for name in missing)} among "
+            f"{listed(header)}; rename one, or map it with the setting columns, as in {mapping(missing, header)}"
         )
     if cells.is_empty():
         raise PuppeteerError(f"{path} has no rows of data")
@@ -108,6 +108,11 @@ def read_table(
                 "%s: %s is ignored; to use it, set columns to %s", path, quoted(other), mapping([name], unread)
             )
     return Table(str(path), cells, semicolons, unread)
+
+
+def _keys(names: Iterable[str]) -> set[str]:
+    """A name with a dot is a column's, or a path into one."""
+    return {header_key(part) for name in names for part in (name, name.partition(".")[0])}
 
 
 def _column(name: str, present: set[str]) -> pl.Expr | None:

@@ -24,28 +24,30 @@ from puppeteer.tasks.headers import HEADER_ROWS, Wanted
 _DIGITS = 15  # that a spreadsheet keeps of a number
 _LONGEST = 32_767  # characters that it keeps of a text
 _COLUMNS = 1000  # that are looked at
+# openpyxl has no error of its own for a file that it cannot read.
+_DAMAGE = (AttributeError, LookupError, OSError, RuntimeError, SyntaxError, TypeError, ValueError)
 _AS_TEXT = "format the column as text, and enter its values again"
 
 
 @contextmanager
 def workbook(wanted: Wanted) -> Iterator[Source]:
     path = wanted.path
-    with ZipFile(path) as archive:
-        size = sum(part.file_size for part in archive.infolist())
-    limits.check_size(path, size, limits.MAX_AT_ONCE, "for a workbook once unpacked (CSV may be larger)")
     with ExitStack() as stack, warnings.catch_warnings(action="ignore"):  # of styles and rules that it cannot keep
 
         def book(results: bool) -> Any:
             return stack.enter_context(closing(load_workbook(path, True, data_only=results, keep_links=False)))
 
         try:
+            with ZipFile(path) as archive:
+                size = sum(part.file_size for part in archive.infolist())
+            limits.check_size(path, size, limits.MAX_AT_ONCE, "for a workbook once unpacked (CSV may be larger)")
             sheet, start, header = _table(book(results=False).worksheets, wanted)
             # A cell is read as its formula or as its result, and only both tell a missing result from a blank.
             results = cache(
                 lambda: enumerate(_rows(book(results=True)[sheet.title], start + 2, len(header)), start + 2)
             )
             yield grid(chain([(start + 1, header)], _texts(sheet, start + 2, header, results, wanted)), wanted)
-        except (LookupError, OSError, SyntaxError, TypeError, ValueError) as error:  # it has no error of its own
+        except _DAMAGE as error:
             raise PuppeteerError(f"{path} is damaged or not what its name says ({error}); save it again") from error
 
 
@@ -66,7 +68,7 @@ def _table(sheets: list[Any], wanted: Wanted) -> tuple[Any, int, list[str]]:
         found.append((sheet, start, header))
     if len(fitting := [sheet.title for sheet, _, header in found if wanted.is_header(header)]) > 1:
         raise PuppeteerError(
-            f"{wanted.path}: the sheets {' and '.join(fitting)} each hold a table; put all rows on one, or hide the others"
+            f"{wanted.path}: the sheets {' and '.join(fitting)} each hold a table; join them, or hide all but one"
         )
     return max(found, key=lambda table: wanted.likeness(table[2]))
 

@@ -4,12 +4,25 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from puppeteer.encoders.settings import EncoderSettings
 from puppeteer.schema import Section
 
 
-class PolicySettings(Section):
+class PolicySettings(EncoderSettings):
+    kind: Literal["light", "transformer"] = "light"
+    """What reads the text: word counts alone, or a transformer beside them. policy=transformer sets this."""
     width: Annotated[int, Field(ge=4, le=4096)] = 64
     """Units in each of the network's two hidden layers."""
+
+    @model_validator(mode="after")
+    def _nothing_idle(self) -> Self:
+        changed = [name for name in self.changed_fields() if name in EncoderSettings.model_fields]
+        if self.kind == "light" and changed:
+            raise ValueError(f"{changed[0]} is a setting of the transformer policy; add policy=transformer")
+        idle = {"none": ("lora_", "right_", "ppo_"), "right": ("ppo_",), "ppo": ("right_",), "both": ()}
+        if name := next((name for name in changed if name.startswith(idle[self.finetune])), None):
+            raise ValueError(f"{name} has no effect with finetune={self.finetune}; set policy.finetune")
+        return self
 
 
 class Algorithm(Section):

@@ -47,7 +47,9 @@ def imitate_cascade(learner: GroupPPO, replay: Replay, conditions: Conditions) -
     play(replay, demonstrate, recorded_prices.start(replay, tasks, _EPISODES, rng))
     *seen, target = (learner.tensor(np.concatenate(column)) for column in zip(*shown, strict=True))
     optimizer = torch.optim.Adam(learner.network.weights.values(), 5e-3, fused=True)
-    for batch in torch.as_tensor(rng.integers(len(target), size=(learner.algorithm.imitation, 512))):
+    for batch in torch.as_tensor(
+        rng.integers(len(target), size=(learner.algorithm.imitation, 512)), device=learner.device
+    ):
         optimizer.zero_grad()
         log_chances = learner.network.log_chances(*(column[batch] for column in seen))
         (-(target[batch] * log_chances).sum(1).mean()).backward()

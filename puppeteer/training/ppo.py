@@ -1,18 +1,22 @@
 """PPO over whole episodes, played in groups. The loss is MaskablePPO's, without the critic and with γ = 1."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from sb3_contrib import MaskablePPO
 
+from puppeteer.encoders.devices import memory_for
 from puppeteer.envs.spaces import spaces_of
 from puppeteer.rollout.experience import Chances, Experience
 from puppeteer.router.network import Layout, View, probabilities
 from puppeteer.router.storage import Groups
 from puppeteer.training.algorithm import Algorithm, PolicySettings
 from puppeteer.training.policy import RowPolicy, RowScorer
+
+if TYPE_CHECKING:
+    from puppeteer.encoders.lora import FineTuner
 
 # Plays a round: by a policy, a number of groups of some size, with a source of randomness.
 Collector = Callable[[Chances, int, int, np.random.Generator], Experience]
@@ -27,6 +31,7 @@ class GroupPPO(MaskablePPO):
     """
 
     policy: RowPolicy
+    tuner: "FineTuner | None" = None  # of an encoder that is trained too; it shares the checkpoint
 
     def __init__(
         self, layout: Layout, policy: PolicySettings, algorithm: Algorithm, seed: int = 0, device: str = "cpu"
@@ -76,7 +81,8 @@ class GroupPPO(MaskablePPO):
             self.round += 1
             return {"round": self.round, "steps": self.num_timesteps}
         self.experience, self._current_progress_remaining = played, pace
-        self.train()
+        with memory_for("updating the network", "lower algorithm.groups or policy.width"):
+            self.train()
         steps = int(played.taken.sum())
         self.round, self.num_timesteps = self.round + 1, self.num_timesteps + steps
         return {
@@ -93,9 +99,7 @@ class GroupPPO(MaskablePPO):
         played, settings, optimizer = self.experience, self.algorithm, self.policy.optimizer
         optimizer.param_groups[0]["lr"] = settings.learning_rate * self._current_progress_remaining
         self.ent_coef = settings.entropy * self._current_progress_remaining
-        tensors = [
-            self.tensor(array) for array in (*played.view, played.chances, played.taken, self.advantages(played))
-        ]
+        tensors = self._batch(played)
         parameters, rng = list(self.network.weights.values()), self.generator(self.round)
         for _ in range(self.n_epochs):
             order = torch.as_tensor(rng.permutation(len(played.taken)), device=self.device)
@@ -104,6 +108,16 @@ class GroupPPO(MaskablePPO):
                 self.loss(*(tensor.index_select(0, batch) for tensor in tensors)).backward()
                 torch.nn.utils.clip_grad_norm_(parameters, self.max_grad_norm, foreach=True)
                 optimizer.step()
+
+    def input_slopes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of the last round's loss, by its decisions' context and rows."""
+        context, rows, *rest = self._batch(self.experience)
+        inputs = context.requires_grad_(), rows.requires_grad_()
+        by_context, by_rows = torch.autograd.grad(self.loss(*inputs, *rest), inputs)
+        return by_context.cpu().numpy(), by_rows.cpu().numpy()
+
+    def _batch(self, played: Experience) -> list[torch.Tensor]:
+        return [self.tensor(array) for array in (*played.view, played.chances, played.taken, self.advantages(played))]
 
     def advantages(self, played: Experience) -> np.ndarray:
         if self.algorithm.baseline == "none":
@@ -128,7 +142,7 @@ class GroupPPO(MaskablePPO):
     def snapshot(self) -> Groups:
         """The network and the optimiser's moments, as arrays."""
         moments = self.policy.optimizer.state
-        return {"network": self.network.arrays()} | {
+        return {"network": self.network.arrays(), **(self.tuner.snapshot() if self.tuner else {})} | {
             f"moments of {name}": {key: value.cpu().numpy() for key, value in moments[weight].items()}
             for name, weight in self.network.weights.items()
             if weight in moments
@@ -137,6 +151,8 @@ class GroupPPO(MaskablePPO):
     def restore(self, snapshot: Groups, rounds: int, steps: int) -> None:
         self.round, self.num_timesteps = rounds, steps
         self.network.adopt(snapshot["network"], self.network.layout)
+        if self.tuner:
+            self.tuner.restore(snapshot)
         for name, weight in self.network.weights.items():
             for key, value in snapshot.get(f"moments of {name}", {}).items():
                 self.policy.optimizer.state[weight][key] = torch.tensor(value, device=self.device)

@@ -5,10 +5,11 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from puppeteer.encoders.devices import chosen_device
 from puppeteer.evaluation.evaluate import write_results
 from puppeteer.evaluation.trial import LEARNED, Incomparable, Trial, held_out, run_trial
 from puppeteer.models.function import Function
@@ -17,10 +18,14 @@ from puppeteer.recording.replay import Recorded, read_recorded
 from puppeteer.rollout.prepare import fit_replay, pool_of, question_hashes
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Router
+from puppeteer.router.errors import PuppeteerError
 from puppeteer.training import run_folder
 from puppeteer.training.settings import TrainSettings
 from puppeteer.training.tracking import tracked
-from puppeteer.training.trainer import Trainer, chosen_device, warm_router, with_curve
+from puppeteer.training.trainer import Trainer, transformer_for, warm_router, with_curve
+
+if TYPE_CHECKING:
+    from puppeteer.encoders.transformer import Transformer
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +42,8 @@ def train(
     # All that can be refused is refused before anything is paid for or written.
     settings.eval.all_weights(settings.conditions.weight_range)
     chosen_device(settings.device)
+    if env.spec.pipeline and settings.policy.kind != "light":
+        raise PuppeteerError(f"{env.name} is a pipeline, and policy=transformer serves only pools; leave it out")
     if settings.warm_start:
         warm_router(settings, env.spec.pipeline.kind if env.spec.pipeline else "pool")
     run_folder.check_claim(out, settings.identity())
@@ -53,6 +60,7 @@ def _train_pool(
     env: Environment, settings: TrainSettings, out: Path, command: str, callables: Mapping[str, Function] | None
 ) -> dict[str, Any]:
     weights, live = settings.eval.all_weights(settings.conditions.weight_range), None
+    transformer = transformer_for(settings)
     if settings.live:
         from puppeteer.training.live import LiveRun
 
@@ -64,11 +72,13 @@ def _train_pool(
         held_out(replay, question_hashes(recorded, replay.tasks("train")))
 
     with run_folder.locked(out):
-        data = {"training_data": _fingerprint(replay)}
+        data = {"training_data": _fingerprint(replay)} | (
+            {"encoder_identity": transformer.identity} if transformer else {}
+        )
         run_folder.check_claim(out, settings.identity() | data)
         run_folder.write_config(out, settings.model_dump(mode="json") | data)
         facts: dict[str, Any] = {}
-        trainer = Trainer(replay, settings)
+        trainer = Trainer(replay, settings, transformer)
         router = trainer.fit(out)
         if live:
             router, facts["live"] = live.train(trainer, out)
@@ -77,17 +87,19 @@ def _train_pool(
         log.info("The router is in %s", out / "router")
         try:
             if settings.folds:
-                trial, facts["folds"] = _cross_validate(replay, settings, out, weights), settings.folds
+                trial, facts["folds"] = _cross_validate(replay, settings, out, weights, transformer), settings.folds
                 with_curve(router, dict(zip(weights, trial.outcomes[LEARNED], strict=True))).save(out / "router")
             else:
-                trial = run_trial(Router.load(out / "router"), replay, weights)
+                trial = run_trial(Router.load(out / "router"), trainer.replay, weights)
         except Incomparable as why:
             return {"env": env.name, "verdict": {"result": "unproven", "text": f"The router is untested: {why}."}}
         log.info("The report is in %s", out / "report.html")
         return write_results(trial, replay, env.name, out, settings.eval, **facts)
 
 
-def _cross_validate(whole: Replay, settings: TrainSettings, out: Path, weights: list[float]) -> Trial:
+def _cross_validate(
+    whole: Replay, settings: TrainSettings, out: Path, weights: list[float], transformer: "Transformer | None"
+) -> Trial:
     """Each task is held out once, from a router, estimates and baselines that are fitted on the other folds."""
     recorded, folds = whole.recorded, settings.folds or 0
     questions, question = np.unique(question_hashes(recorded, np.arange(len(recorded.tasks))), return_inverse=True)
@@ -95,13 +107,14 @@ def _cross_validate(whole: Replay, settings: TrainSettings, out: Path, weights: 
     for fold in range(min(folds, len(questions)) if len(questions) > 1 else 0):
         log.info("Fold %d of %d", fold + 1, folds)
         replay = fit_replay(whole.pool, _resplit(recorded, question % folds == fold), whole.pool.cost_unit)
-        trainer = Trainer(replay, settings)
+        trainer = Trainer(replay, settings, transformer)
         try:
             held_out(replay, trainer.router().trained_on)
         except Incomparable as why:  # in sparse logs, a fold may hold no task that is fully recorded
             problem = why
             continue
-        trials.append(run_trial(trainer.fit(out / "folds" / str(fold + 1)), replay, weights))
+        router = trainer.fit(out / "folds" / str(fold + 1))
+        trials.append(run_trial(router, trainer.replay, weights))
     if not trials:
         raise problem
     return Trial.pooled(trials)

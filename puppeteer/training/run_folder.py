@@ -24,10 +24,15 @@ _OUTPUTS = (
     "checkpoint.safetensors",
     "metrics.jsonl",
     "router",
+    "fine-tuned",
     "eval.json",
     "episodes.jsonl",
     "report.html",
 )
+_DIGESTS = {
+    "training_data": "its training tasks, agents, prices or calls differ",
+    "encoder_identity": "its encoder's weights or tokenizer differ",
+}
 
 
 @contextmanager
@@ -72,8 +77,7 @@ def _differences(held: Mapping[str, Any], wanted: Mapping[str, Any], prefix: str
         if isinstance(value, dict) and isinstance(held.get(key), dict):
             yield from _differences(held[key], value, f"{prefix}{key}.")
         elif held.get(key) != value:
-            other = "its training tasks, agents, prices or calls differ"
-            yield other if key == "training_data" else f"{prefix}{key} is {held.get(key)} there, and {value} now"
+            yield _DIGESTS.get(key) or f"{prefix}{key} is {held.get(key)} there, and {value} now"
 
 
 class Progress:

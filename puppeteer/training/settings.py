@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from puppeteer.encoders.settings import MACHINE_SETTINGS
 from puppeteer.evaluation.settings import EvalSettings
 from puppeteer.rollout.conditions import Conditions
 from puppeteer.rollout.reward import Reward
@@ -53,7 +54,7 @@ class Training(Section):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     """The same seed on the same kind of CPU gives the same router."""
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
-    """Where the policy is trained: auto, cpu, cuda or cuda:N."""
+    """Where the policy is trained: cpu, cuda or cuda:N. auto puts an encoder on a GPU, and the network on the CPU."""
     warm_start: Path | None = None
     """A router to start from, such as one from before an agent was added."""
     policy: PolicySettings = PolicySettings()
@@ -106,4 +107,4 @@ class TrainSettings(Training, _Place):
     def identity(self) -> dict[str, Any]:
         """The settings that make this a run of its own. The others may change when it is resumed."""
         free = {"env", "out", "device", "eval", "concurrency", "max_spend", "tracker"}
-        return self.model_dump(mode="json", exclude=free)
+        return self.model_dump(mode="json", exclude=dict.fromkeys(free, True) | {"policy": MACHINE_SETTINGS})

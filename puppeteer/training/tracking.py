@@ -27,6 +27,7 @@ from puppeteer.training.tracker_settings import Tracker
 
 log = logging.getLogger(__name__)
 
+_STDERR = 2
 _START_SECONDS = 30  # for the follower to import W&B and start its service
 
 
@@ -47,7 +48,7 @@ def tracked(settings: TrainSettings, env: Environment, out: Path) -> Iterator[No
     opening = {"out": str(out), "stamp": stamp(out / "config.yaml"), "values": values, "config": without_paths(config)}
     # In a session of its own, Ctrl-C leaves it to close the W&B run. It ends when its input does.
     program = [sys.executable, "-P", "-m", "puppeteer.training.wandb_follower"]
-    follower = subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True)
+    follower = subprocess.Popen(program, stdin=subprocess.PIPE, stdout=_STDERR, start_new_session=True)
     assert follower.stdin
     closing = None
     try:

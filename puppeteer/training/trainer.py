@@ -2,18 +2,20 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
+from puppeteer.encoders.devices import chosen_device, on_threads
 from puppeteer.evaluation.settings import curve_weights
-from puppeteer.rollout.experience import Chances, Experience, sample_groups, sample_paths
+from puppeteer.rollout.experience import Chances, Experience, sample
 from puppeteer.rollout.play import Outcomes, play
 from puppeteer.rollout.prepare import question_hashes
 from puppeteer.rollout.replay import Replay
@@ -26,13 +28,22 @@ from puppeteer.training.ppo import GroupPPO
 from puppeteer.training.run_folder import Progress
 from puppeteer.training.settings import Training
 
+if TYPE_CHECKING:  # they need an extra
+    from puppeteer.encoders.transformer import Transformer
+    from puppeteer.training.encoding import Encoding
+    from puppeteer.training.ppo_tuning import EncoderRounds
+
 CHECKPOINT_SECONDS = 2.0
 _VALIDATIONS = 10  # in a run, for metrics.jsonl
 
 
 class Trainer:
-    def __init__(self, replay: Replay, settings: Training) -> None:
-        self.replay, self.settings = replay, settings
+    """With the transformer policy, `fit` replaces `replay` by one that the encoder has read."""
+
+    def __init__(self, replay: Replay, settings: Training, transformer: "Transformer | None" = None) -> None:
+        """`transformer` is from `transformer_for`, if the caller has loaded it already."""
+        self.replay, self.settings, self._transformer = replay, settings, transformer or transformer_for(settings)
+        self._encoding: Encoding | None = None
         device = chosen_device(settings.device)
         self.learner = GroupPPO(layout(replay.pool), settings.policy, settings.algorithm, settings.seed, device)
         self._tasks = replay.tasks("train")
@@ -42,14 +53,37 @@ class Trainer:
 
     def fit(self, folder: Path | None = None) -> Router:
         """With a folder, write metrics and checkpoints to it, and resume from them."""
+        with ExitStack() as stack:
+            self._play_rounds(folder, self._read_texts(folder, stack))
+            if self._encoding:
+                self._encoding.finish()
+        with one_thread():
+            return self.measured(self.router())
+
+    def _read_texts(self, folder: Path | None, stack: ExitStack) -> "EncoderRounds | None":
+        if not self._transformer:
+            return None
+        from puppeteer.training.encoding import Encoding
+        from puppeteer.training.ppo_tuning import EncoderRounds
+
+        self._encoding = Encoding(self.replay, self.settings, self._transformer, folder, stack)
+        self.replay, in_ppo = self._encoding.replay, self.settings.policy.finetune in ("ppo", "both")
+        return EncoderRounds(self._encoding, self.settings, self.learner, stack) if in_ppo else None
+
+    def _play_rounds(self, folder: Path | None, tuning: "EncoderRounds | None") -> None:
         learner, rounds = self.learner, self.settings.algorithm.rounds
         progress = Progress(folder, learner) if folder else None
+        if tuning and learner.round > tuning.first:
+            tuning.encoding.heads = tuning.tuner.heads()  # as they were restored
         saved = time.monotonic()
         with one_thread(), tqdm(total=rounds, initial=min(learner.round, rounds), unit="round", disable=None) as bar:
             if learner.round == 0:
                 self.begin()
             while learner.round < rounds:
-                metrics = learner.play_round(self.collect)
+                if tuning and learner.round >= tuning.first:
+                    metrics = tuning.play_round()
+                else:
+                    metrics = learner.play_round(self.collect)
                 bar.set_postfix_str(f"score {metrics['score']:.3f}, cost {metrics['cost']:.3f}", refresh=False)
                 bar.update()
                 if progress:
@@ -58,7 +92,6 @@ class Trainer:
                     if learner.round == rounds or time.monotonic() - saved > CHECKPOINT_SECONDS:
                         progress.save()
                         saved = time.monotonic()
-            return self.measured(self.router())
 
     def begin(self) -> None:
         if self.settings.warm_start is None:
@@ -69,7 +102,6 @@ class Trainer:
 
     def collect(self, policy: Chances, groups: int, size: int, rng: np.random.Generator) -> Experience:
         episodes = self.settings.conditions.start(self.replay, self._tasks, groups, rng)
-        sample = sample_groups if self.replay.pool.paths == 1 else sample_paths
         return sample(self.replay, self.settings.reward, policy, episodes, size, rng)
 
     def router(self) -> Router:
@@ -81,6 +113,8 @@ class Trainer:
         tasks = self.replay.tasks("validation", covered=True)[:2000]
         if not len(tasks):
             return {}
+        if self._encoding:
+            self._encoding.read("validation")
         on = partial(self._play, self.router(), tasks)
         weights = np.geomspace(*self.settings.conditions.weight_range, 9)[1::2]
         return {"validation_utility": float(np.mean([on(weight).utility(weight) for weight in weights]))}
@@ -113,24 +147,24 @@ def warm_router(settings: Training, workflow: str = "pool") -> BaseRouter:
     return router
 
 
-def chosen_device(device: str) -> str:
-    """The network is small enough that a round's transfers to a GPU take longer than its arithmetic on a CPU."""
-    if device in ("auto", "cpu"):
-        return "cpu"
-    if (torch.device(device).index or 0) >= torch.cuda.device_count():
-        raise PuppeteerError(f"device={device}, but torch finds {torch.cuda.device_count()} GPUs; use device=cpu")
-    return device
+def transformer_for(settings: Training) -> "Transformer | None":
+    """Loaded, and known to convert, so that no training is spent on an encoder that a router could not run."""
+    if settings.policy.kind == "light":
+        return None
+    from puppeteer.encoders.converting import converted
+    from puppeteer.encoders.transformer import Transformer
+
+    transformer = Transformer(settings.policy, settings.device)
+    converted(transformer)
+    return transformer
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Matrices this small gain nothing from threads, and their sums would depend on the number of cores."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # a decided policy has tiny probabilities, which are slow to compute with
     try:
-        with threadpool_limits(1):
+        with on_threads(1), threadpool_limits(1):
             yield
     finally:
         torch.set_flush_denormal(False)
-        torch.set_num_threads(threads)

@@ -9,11 +9,12 @@ import secrets
 import shlex
 import sys
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from puppeteer.models.keys import quotable
 from puppeteer.router.files import write_text
@@ -25,6 +26,7 @@ POLL_SECONDS = 0.5
 # Left to itself, W&B sends the host's name, the command line, paths, console output, packages, code and git state.
 _RETICENT: dict[str, Any] = {
     "host": "",
+    "program": "puppeteer",
     "console": "off",
     "save_code": False,
     "disable_code": True,
@@ -45,27 +47,49 @@ def follow(opening: dict[str, Any], ended: Future[bytes]) -> None:
     while not _claimed(out, opening):
         if wait([ended], POLL_SECONDS).done and not _claimed(out, opening):
             return  # the run was refused
+    lock = FileLock(out / "wandb" / ".lock")  # held until this process ends; that of a killed run may still be closing
+    while not lock.is_locked:
+        with suppress(Timeout):
+            lock.acquire(POLL_SECONDS)
+        if not lock.is_locked and ended.done() and not _findings(ended):
+            return  # the same command was run twice at once, and this one was refused
+    _move_into(out)
+    run = _start(out, tracker, opening["config"])
+    if run.disabled:
+        return
+    run.define_metric("*", step_metric="round")
+    # What W&B says that it has: after an outage, that is less than it was sent.
+    rounds, done = NewRounds(out / "metrics.jsonl", run.summary.get("round", 0)), False
+    while not done:
+        done = bool(wait([ended], POLL_SECONDS).done)
+        for metrics in rounds:
+            run.log(metrics)
+    if findings := _findings(ended):
+        _conclude(run, findings, out / "router" if tracker.router else None)
+    offline, folder = run.offline, Path(run.dir).parent
+    run.finish(exit_code=0 if findings else 1)
+    if offline:  # without WANDB_PROGRAM, `wandb sync` sends its own path
+        command = f"cd {shlex.quote(str(out))} && WANDB_PROGRAM=puppeteer wandb sync wandb/{folder.name}"
+        _say(f"W&B's files are kept offline. To send them: {command}")
+
+
+def _findings(ended: Future[bytes]) -> dict[str, Any] | None:
+    return json.loads(ended.result() or "null")
+
+
+def _move_into(out: Path) -> None:
+    """Keep all of W&B's files in the run folder."""
     home = out / "wandb"
-    with FileLock(home / ".lock"):  # the follower of a killed run may still be closing it
-        # W&B reads these as it is imported.
-        os.environ |= {f"WANDB_{kind}_DIR": str(home / kind.lower()) for kind in ("DATA", "CACHE", "ARTIFACT")}
-        os.environ |= {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
-        os.environ.setdefault("WANDB_DOCKER", "unknown")  # or it asks Kubernetes for the image's name
-        os.environ.pop("WANDB_SERVICE", None)
-        run = _start(out, tracker, opening["config"])
-        run.define_metric("*", step_metric="round")
-        # What W&B says that it has: after an outage, that is less than it was sent.
-        rounds, done = NewRounds(out / "metrics.jsonl", run.summary.get("round", 0)), False
-        while not done:
-            done = bool(wait([ended], POLL_SECONDS).done)
-            for metrics in rounds:
-                run.log(metrics)
-        if findings := json.loads(ended.result() or "null"):
-            _conclude(run, findings, out / "router" if tracker.router else None)
-        offline, folder = run.offline, Path(run.dir).parent
-        run.finish(exit_code=0 if findings else 1)
-    if offline:
-        _say(f"W&B's files are kept offline. To send them: wandb sync {shlex.quote(str(folder))}")
+    with (home / "stderr.log").open("ab") as file:  # its service is wordy when it fails
+        os.dup2(file.fileno(), sys.stderr.fileno())
+    os.environ |= {f"WANDB_{kind}_DIR": str(home / kind.lower()) for kind in ("DATA", "CACHE", "ARTIFACT")}
+    os.environ |= {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
+    os.environ.setdefault("WANDB_DOCKER", "unknown")  # or it asks Kubernetes for the image's name
+    os.environ.pop("WANDB_SERVICE", None)
+    from wandb.sdk.wandb_setup import singleton  # it reads those as it is imported
+
+    _ = singleton().settings  # loaded before leaving the user's folder, where `wandb offline` keeps its choice
+    os.chdir(out)
 
 
 def _claimed(out: Path, opening: dict[str, Any]) -> bool:
@@ -111,19 +135,31 @@ def _conclude(run: Any, findings: dict[str, Any], router: Path | None) -> None:
         for name, rows in findings["tables"].items()
     }
     if tables:
+        evaluation = wandb.Artifact(f"evaluation-{run.id}", "evaluation")
+        for name, table in tables.items():
+            evaluation.add(table, name)
+        _send(run, evaluation)
         run.log(tables)
     if router:
-        artifact = wandb.Artifact(f"router-{run.id}", "model")
-        artifact.add_dir(str(router), skip_cache=True)
-        run.log_artifact(artifact)
+        model = wandb.Artifact(f"router-{run.id}", "model")
+        model.add_dir(str(router), skip_cache=True)
+        _send(run, model)
+
+
+def _send(run: Any, artifact: Any) -> None:
+    """W&B uploads the local path of each of an artifact's files, so these must be relative to the run folder."""
+    for entry in artifact.manifest.entries.values():
+        entry.local_path = os.path.relpath(entry.local_path)
+    run.log_artifact(artifact)
 
 
 def _quoted(error: Exception) -> str:
-    return quotable(str(error), os.environ.get("WANDB_API_KEY"))
+    return quotable(str(error) or type(error).__name__, os.environ.get("WANDB_API_KEY"))
 
 
 def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    with suppress(OSError):  # the terminal may be gone
+        print(text, flush=True)
 
 
 if __name__ == "__main__":

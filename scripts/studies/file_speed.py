@@ -1,4 +1,4 @@
-"""CPU time and peak memory of importing logs and of loading tasks: `python -m scripts.studies.file_speed [ROWS ...]`."""
+"""CPU time and peak memory (Linux) to import logs and load tasks: `python -m scripts.studies.file_speed [ROWS ...]`."""
 
 import subprocess
 import sys

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 import polars as pl
@@ -19,7 +20,7 @@ def row(name: str) -> str:
     env = load_environment(name)
     recorded, rng = read_recorded(env), np.random.default_rng(0)
     recorded = replace(recorded, steps=recorded.steps.with_columns(text=pl.lit("")))
-    truth = measure_headroom(recorded)
+    truth, over = measure_headroom(recorded), cache(partial(measure_headroom, recorded))
     covered = np.flatnonzero(recorded.tasks["covered"])
     costs = np.bincount(recorded.steps["task"], recorded.steps["cost"])
     held, errors, idle = [], [], []
@@ -33,8 +34,9 @@ def row(name: str) -> str:
         held.append(
             (
                 pilot.verdict == truth.verdict,
-                pilot.gain.low <= truth.gain.value <= pilot.gain.high,
-                pilot.saving.low <= truth.saving.value <= pilot.saving.high,
+                pilot.best == truth.best,
+                pilot.gain.low <= over(pilot.best).gain.value <= pilot.gain.high,
+                pilot.saving.low <= over(pilot.best).saving.value <= pilot.saving.high,
                 abs(cost - owed) <= cost_margin(costs[drawn].tolist(), rest, cost),
             )
         )
@@ -45,8 +47,6 @@ def row(name: str) -> str:
 
 
 if __name__ == "__main__":
-    print(
-        "| Pool | Verdict | Same verdict | Gain held | Saving held | Cost held | Idle bound held | Median cost error |"
-    )
+    print("| Pool | Verdict | Same verdict | Same best | Gain | Saving | Cost | Adds nothing | Median cost error |")
     for name in sys.argv[1:]:
         print(row(name), flush=True)

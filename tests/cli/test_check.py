@@ -1,8 +1,14 @@
+import re
+import shlex
+from pathlib import Path
+
 import pytest
 
 from puppeteer.cli.main import main
+from puppeteer.recording.importing import import_calls
 from puppeteer.tasks.task import split_of
 from scripts.loopback import Loopback
+from tests import pools
 from tests.live_envs import number_in, rightly, served, write_env
 
 URL = "http://127.0.0.1/v1"
@@ -42,7 +48,10 @@ def test_wasteful_settings_are_noted(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     ("cheap_is_right", "verdict", "idle"),
-    [(lambda n: n % 2, "has headroom over its best agent, b", "c"), (lambda n: True, "no useful headroom", "b, c")],
+    [
+        (lambda n: n % 2, "has headroom over its best agent, b", "c"),
+        (lambda n: True, "shows no useful headroom", "b, c"),
+    ],
 )
 def test_a_pilot_shows_the_headroom_the_idle_agents_and_the_full_cost(tmp_path, capsys, cheap_is_right, verdict, idle):
     def reply(body):
@@ -80,3 +89,84 @@ def test_one_lucky_task_is_not_called_headroom(tmp_path, capsys):
         write_env(tmp_path, models, {name: {"model": name} for name in "ab"}, tasks=60)
         assert [main([verb, f"env={tmp_path}"]) for verb in ("record", "check")] == [0, 0]
     assert "may have headroom" in capsys.readouterr().out
+
+
+HIDING = """
+tasks: {path: tasks.csv, grader: numbr, colums: {gold: Answer}}
+model:
+  big: {kind: opnai, base_url: "http://127.0.0.1/v1", name: b, price: {input: much}, concurency: 4}
+  small: {kind: openai, base_url: "http://127.0.0.1/v1", name: s, api_key_env: NO_SUCH_KEY}
+agents:
+  a: {model: bigg, role: solvr, temprature: 1, calls: many}
+  b: {model: big, role: critic, reads: lates}
+"""
+
+
+def test_one_mistake_does_not_hide_the_next(tmp_path, capsys, monkeypatch):
+    monkeypatch.delenv("NO_SUCH_KEY", raising=False)
+    (tmp_path / "env.yaml").write_text(HIDING)
+    (tmp_path / "tasks.csv").write_text("question,answer\nOne?,1\nTwo?,two\n")
+    assert main(["check", f"env={tmp_path}"]) == 1
+    said = capsys.readouterr().err
+    meant = ["models", "number", "columns", "openai", "concurrency", "big", "solver", "temperature", "latest"]
+    assert sorted(re.findall(r"did you mean (\w+)\?", said)) == sorted(meant)
+    others = ["big.price.input:", "small.price: it is missing", "a.calls:", 'row 3: gold is "two"', "NO_SUCH_KEY"]
+    assert [text for text in others if text not in said] == []
+    assert f"has {len(meant) + len(others)} mistakes" in said
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "workflow: {kind: vmao, routers: {mine: {pth: x}}}",
+            "workflow.routers.mine.pth: unknown key; did you mean path?",
+        ),
+        ("tasks: {path: gone.csv}", "tasks.path: there is no such file"),
+        ("agents: {no: {model: 7, calls: 0}}", "agents.no.calls"),
+        ("tasks: " + "[" * 5000, "nested too deeply"),
+        ("a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)), "100,000 values"),
+        ("#" * 2**21, "limit of 1 MiB"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_an_odd_env_yaml_gets_a_message(tmp_path, capsys, text, message):
+    (tmp_path / "env.yaml").write_text(text)
+    assert main(["check", f"env={tmp_path}"]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_every_price_that_logs_lack_is_named(tmp_path, capsys):
+    calls = pools.logs(pools.TWO_CHEAP, 5).rename({"cost": "prompt_tokens"}).with_columns(completion_tokens=9)
+    import_calls(calls, tmp_path)
+    assert main(["check", f"env={tmp_path}"]) == 1
+    assert re.findall(r"models\.(\w+): .*give a price", capsys.readouterr().err) == list(pools.TWO_CHEAP)
+
+
+def test_a_pool_that_is_never_right_is_not_judged(tmp_path, capsys):
+    pools.imported(tmp_path, pools.logs({"a": (1, 0), "b": (2, 0)}, 60))
+    assert main(["check", f"env={tmp_path}"]) == 0
+    said = capsys.readouterr().out
+    assert "No agent got any task right" in said
+    assert "headroom" not in said
+
+
+def test_the_page_shows_what_a_pilot_prints(tmp_path, capsys, monkeypatch):
+    def reply(body):
+        n = number_in(body)
+        right = {"small": n % 10 < 6, "large": n % 10 > 1, "old": n % 10 in (4, 5, 6)}[body["model"]]
+        return "Let me see. " * (n % 40) + (rightly(body) if right else "Answer: -1")
+
+    page = (Path(__file__).parents[2] / "docs/check.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    with Loopback(reply) as server:
+        prices = {"small": 0.5, "large": 10, "old": 30}
+        models = {name: served(server.url, name=name, price={"output": price}) for name, price in prices.items()}
+        write_env(Path("mine"), models, {name: {"model": name, "max_tokens": 300} for name in prices}, tasks=1000)
+        for command in re.search(r"```sh\n(.*?)```", page, re.S)[1].splitlines()[:3]:
+            assert main(shlex.split(command, comments=True)[1:]) == 0
+    said = capsys.readouterr().out
+    assert server.requests == 300
+    [shown] = re.findall(r"```text\n(.*?)```", page, re.S)
+    words, printed = (" ".join(re.findall("[A-Za-z]{2,}", text)) for text in (shown, said))
+    assert words in printed

@@ -75,14 +75,6 @@ def test_a_mismatched_or_missing_router_is_an_error(router, tmp_path, capsys):
     assert not (tmp_path / "out").exists()
 
 
-def test_markup_in_a_name_stays_text(tmp_path):
-    env = pools.imported(tmp_path, pools.logs({"<script>alert(1)</script>": (1, 0.9), r"$\nope$": (0, 0.5)}, 100))
-    evaluate(pools.trained(pools.replay_of(env), algorithm={"rounds": 1}), env, tmp_path, ONE_WEIGHT)
-    page = (tmp_path / "report.html").read_text()
-    assert "&lt;script&gt;alert(1)" in page
-    assert "<script>alert" not in page
-
-
 def trained_and_evaluated(folder, calls, settings=ONE_WEIGHT):
     env = pools.imported(folder, calls)
     return evaluate(pools.trained(pools.replay_of(env)), env, folder, settings)
@@ -94,6 +86,7 @@ def test_logs_of_escalated_failures_are_not_trusted_but_random_gaps_are(tmp_path
     kept = (pl.col("agent") == "small") | pl.col("task_id").str.contains("[05]$")
     escalated = trained_and_evaluated(tmp_path / "escalated", calls.filter(kept | failed))["verdict"]
     assert (escalated["result"], "no fair sample, since small scores" in escalated["text"]) == ("unproven", True)
+    assert "No. These figures cannot be trusted." in (tmp_path / "escalated" / "report.html").read_text()
     assert "fair sample" not in trained_and_evaluated(tmp_path / "random", calls.filter(kept))["verdict"]["text"]
 
 

@@ -42,6 +42,9 @@ def test_graph_density_and_cycles_worked_out_by_hand():
     assert graph["density"] == pytest.approx((2 / 2 + 2 / 6) / 2)
     assert (graph["cycles"], graph["cycles_by_length"]) == (0.5, {"1": 0.25, "2": 0.25})
     assert {"from": "a", "to": "b", "per_episode": 0.5} in graph["edges"]
+    assert [(edge["from"], edge["to"]) for edge in graph["closing_edges"]] == [("a", "a"), ("b", "a")]
+    assert (graph["first"], graph["last"]) == ({"a": 0.5, "c": 0.25}, {"a": 0.25, "c": 0.5})
+    assert graph["routes"][1:] == [{"calls": list(calls), "share": 0.25} for calls in ("abc", "c", "")]
 
 
 def test_repeats_of_a_question_do_not_narrow_an_interval():

@@ -8,6 +8,7 @@ import yaml
 
 from puppeteer.models import spec as models
 from puppeteer.pool.checking import checked_environment
+from puppeteer.pool.cluster_spec import ClusterSpec, Placement
 from puppeteer.pool.pipeline_spec import MavenRoles, MavenSpec, RouterSpec, VmaoRoles, VmaoSpec
 from puppeteer.pool.spec import AgentSpec, WorkflowSpec
 from puppeteer.pool.starter import write_starter
@@ -16,6 +17,7 @@ from puppeteer.tools import spec as tools
 from scripts.loopback import Loopback
 
 DOCS = Path(__file__).parents[2] / "docs"
+PAGES = ("pools.md", "env-yaml.md", "scaling.md")
 
 
 def blocks(page, language):
@@ -33,7 +35,7 @@ def starter_with(folder, example, url="http://127.0.0.1/v1"):
     return checked_environment(folder)
 
 
-@pytest.mark.parametrize("example", blocks("pools.md", "yaml") + blocks("env-yaml.md", "yaml"), ids=lambda _: "")
+@pytest.mark.parametrize("example", [block for page in PAGES for block in blocks(page, "yaml")], ids=lambda _: "")
 def test_a_yaml_example_is_valid(tmp_path, example):
     assert starter_with(tmp_path, example).spec.agents
 
@@ -56,6 +58,6 @@ def test_the_example_with_a_caller_runs(tmp_path, monkeypatch):
 def test_every_setting_is_in_the_reference():
     classes = [TasksSpec, AgentSpec, WorkflowSpec, models.Price, models.OpenAIModel, models.VllmModel]
     classes += [models.TransformersModel, tools.PythonSpec, tools.FilesSpec, tools.SearchSpec, tools.McpSpec]
-    classes += [VmaoSpec, VmaoRoles, MavenSpec, MavenRoles, RouterSpec, models.SimulatedModel]
+    classes += [VmaoSpec, VmaoRoles, MavenSpec, MavenRoles, RouterSpec, models.SimulatedModel, ClusterSpec, Placement]
     page = (DOCS / "env-yaml.md").read_text("utf-8")
     assert [name for cls in classes for name in cls.model_fields if f"`{name}`" not in page] == []

@@ -127,5 +127,5 @@ def test_the_limit_on_size_holds_once_unpacked(tmp_path, monkeypatch):
         read(tmp_path, "t.csv", data)
     monkeypatch.setattr(limits, "MAX_AT_ONCE", 10_000)
     for name, packed in {"t.csv.gz": gzip.compress(data), "t.xlsx": SAVED["book.xlsx"]}.items():
-        with pytest.raises(PuppeteerError, match="over the limit .* once unpacked"):
+        with pytest.raises(PuppeteerError, match=r"over the limit .* once unpacked"):
             read(tmp_path, name, packed)

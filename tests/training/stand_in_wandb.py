@@ -1,7 +1,8 @@
-"""A stand-in for W&B's server on 127.0.0.1. It knows just enough to take a run's history, and to resume it."""
+"""A stand-in for W&B's server on 127.0.0.1. It knows just enough to take a run and its files, and to resume it."""
 
 import gzip
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -46,9 +47,24 @@ class StandInWandb(ThreadingHTTPServer):
             bucket = {"name": run, "summaryMetrics": self.summary[run], "config": "{}", "wandbConfig": '{"t":1}'}
             bucket |= {"historyLineCount": len(lines), "historyTail": json.dumps([lines[max(lines)]])}
             return {"model": {"bucket": bucket | {"eventsLineCount": 0, "logLineCount": 0, "eventsTail": "[]"}}}
+        if "createRunFiles" in query:
+            files = [{"name": name, **self.upload(name)} for name in variables["files"]]
+            return {"createRunFiles": {"runID": "b", "uploadHeaders": [], "files": files}}
+        if "createArtifact(" in query:
+            return {"createArtifact": {"artifact": {"id": "a", "state": "PENDING", "artifactSequence": {}}}}
+        if match := re.search("(create|update)ArtifactManifest", query):
+            return {match[0]: {"artifactManifest": {"id": "m", "file": self.upload("manifest")}}}
+        if "createArtifactFiles" in query:
+            nodes = [
+                self.upload(file["name"]) | {"artifact": {"id": "a"}} for file in variables["input"]["artifactFiles"]
+            ]
+            return {"createArtifactFiles": {"files": {"edges": [{"node": node} for node in nodes]}}}
         if "viewer" in query:
             return {"viewer": {"id": "v", "entity": "team", "username": "user", "teams": {"edges": []}}}
-        return {}
+        return {"project": None}
+
+    def upload(self, name):
+        return {"uploadUrl": f"{self.url}/upload/{name}", "uploadHeaders": []}
 
 
 class Handler(BaseHTTPRequestHandler):

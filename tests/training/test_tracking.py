@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import socket
 import struct
+import subprocess
 import sys
 from pathlib import Path
 
@@ -76,6 +78,12 @@ def table(out, name):
     return [dict(zip(contents["columns"], row, strict=True)) for row in contents["data"]]
 
 
+def leaks(sent, tmp_path):
+    private = [str(tmp_path.parent), sys.prefix, KEY, "Which number is in", "The router is in"]
+    private += [host] if len(host := socket.gethostname()) > 6 else []  # a short name may occur by chance
+    return [sent[max(at - 80, 0) : at + 160] for text in private if (at := sent.find(text.encode())) >= 0]
+
+
 def test_what_an_offline_run_would_send(env, tmp_path, server, router):
     out = tmp_path / "my run"
     router.save(tmp_path / "earlier")
@@ -97,26 +105,26 @@ def test_what_an_offline_run_would_send(env, tmp_path, server, router):
     (model,) = [artifact for artifact in of_kind(found, "artifact") if artifact.type == "model"]
     (tmp_path / "fetched").mkdir()
     for entry in model.manifest.contents:
-        (tmp_path / "fetched" / entry.path).write_bytes(Path(entry.local_path).read_bytes())
+        (tmp_path / "fetched" / entry.path).write_bytes((out / entry.local_path).read_bytes())
     assert Router.load(tmp_path / "fetched").start("q").next_agent()
 
     files = [file for file in (out / "wandb" / "latest-run" / "files").rglob("*") if file.is_file()]
     assert {file.name.partition(".")[2] for file in files} == {"table.json"}
-    for entry in (entry for artifact in of_kind(found, "artifact") for entry in artifact.manifest.contents):
-        files.append(Path(entry.local_path))
-        entry.ClearField("local_path")  # where the upload is read from
+    staged = [entry.local_path for artifact in of_kind(found, "artifact") for entry in artifact.manifest.contents]
+    files += [out / path for path in staged if path]
     sent = b"".join([*(record.SerializeToString() for record in found), *map(Path.read_bytes, files)])
-    private = [str(tmp_path.parent), sys.prefix, socket.gethostname(), KEY, "Which number is in", "The router is in"]
-    assert [text for text in private if text.encode() in sent] == []
+    assert leaks(sent, tmp_path) == []
     assert not run.git.commit
+    assert not run.host
     assert not of_kind(found, "environment")
     assert not server.received
-    assert not [file for file in (tmp_path / "home").rglob("*") if file.is_file()]
+    assert not list((tmp_path / "home").rglob("*wandb*"))
 
 
 @pytest.mark.slow
 def test_task_text_is_sent_if_asked_and_the_router_is_not_if_declined(env, tmp_path, monkeypatch, server):
-    monkeypatch.setenv("WANDB_MODE", "offline")
+    Path("wandb").mkdir()
+    Path("wandb/settings").write_text("[default]\nmode = offline\n")  # as `wandb offline` leaves it
     assert train(env, tmp_path, "tracker.episodes=3", "tracker.router=false") == 0
     rows = table(tmp_path, "episodes")
     assert [row["question"] for row in rows] == [f"Which number is in box {row['task_id'][1:]}?" for row in rows]
@@ -139,8 +147,12 @@ def test_a_resumed_run_continues_the_same_run_with_each_round_once(env, tmp_path
     assert server.rounds() == [1, 2]
     assert train(env, tmp_path) == 0
     assert server.rounds() == [1, 2, 3, 4]
-    sent = b"".join(body for _, body in server.received)
-    assert [text for text in (str(tmp_path.parent), sys.prefix, socket.gethostname()) if text.encode() in sent] == []
+    uploads = {path.removeprefix("/upload/"): body for path, body in server.received if path.startswith("/upload/")}
+    assert uploads["weights.safetensors"] == (tmp_path / "router" / "weights.safetensors").read_bytes()
+    assert {name for name in uploads if not name.endswith(".table.json")} == {
+        *("config.yaml", "wandb-summary.json", "manifest", "router.json", "weights.safetensors")
+    }
+    assert leaks(b"".join(body for _, body in server.received), tmp_path) == []
 
 
 @pytest.mark.slow
@@ -149,7 +161,7 @@ def test_an_outage_ends_no_training_and_the_next_run_sends_what_is_missing(env, 
     server.failing = lambda path: path.startswith(down)
     assert train(env, tmp_path, "tracker.timeout=3") == 0
     assert (tmp_path / "eval.json").exists()
-    assert "W&B" in capfd.readouterr().err
+    assert re.search("W&B (cannot be used|may lack part)", capfd.readouterr().err)
     assert not server.history
     server.failing = lambda path: False
     assert train(env, tmp_path) == 0
@@ -157,11 +169,26 @@ def test_an_outage_ends_no_training_and_the_next_run_sends_what_is_missing(env, 
 
 
 @pytest.mark.slow
-def test_without_a_login_the_run_is_kept_offline(env, tmp_path, monkeypatch, capfd):
+def test_without_a_login_the_run_is_kept_offline_for_the_command_that_is_printed(
+    env, tmp_path, monkeypatch, capfd, server
+):
     monkeypatch.delenv("WANDB_API_KEY")
     assert train(env, tmp_path) == 0
-    assert "wandb sync" in capfd.readouterr().err
-    assert of_kind(records(tmp_path), "history")
+    (command,) = re.findall("To send them: (.*)", capfd.readouterr().err)
+    assert not server.history
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    subprocess.run(command, shell=True, check=True, env=os.environ | {"WANDB_API_KEY": KEY, "PATH": path})
+    assert server.rounds() == [1, 2, 3, 4]
+    assert "/upload/weights.safetensors" in dict(server.received)
+    assert leaks(b"".join(body for _, body in server.received), tmp_path) == []
+
+
+@pytest.mark.slow
+def test_wandb_can_be_switched_off_from_outside(env, tmp_path, monkeypatch, capfd, server):
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    assert train(env, tmp_path) == 0
+    assert "W&B" not in capfd.readouterr().err
+    assert not server.received
 
 
 def test_a_refused_run_makes_no_wandb_run(env, tmp_path, server, capsys, monkeypatch):

@@ -9,6 +9,7 @@ from pathlib import Path
 from puppeteer.cli.settings import Mistakes
 from puppeteer.cli.sweep.folder import Plan, Run, read_outcome
 from puppeteer.cli.sweep.grid import Point, folder_name
+from puppeteer.encoders.devices import chosen_device
 from puppeteer.pool.backends import backend_terms
 from puppeteer.pool.checking import missing_keys
 from puppeteer.pool.environment import Environment, load_environment
@@ -18,7 +19,7 @@ from puppeteer.training import run_folder
 from puppeteer.training.pipeline import PipelineRun
 from puppeteer.training.settings import TrainSettings
 from puppeteer.training.tracking import check_tracker
-from puppeteer.training.trainer import chosen_device, warm_router
+from puppeteer.training.trainer import warm_router
 
 
 def sweep_folder(points: Sequence[Point]) -> Path:
@@ -66,7 +67,7 @@ def _run(point: Point, env: Environment, out: Path) -> Run:
 
 def _digest(settings: TrainSettings, env: Environment) -> str:
     """A quick sign that a finished run may be out of date. Started again, the run itself checks its data in full."""
-    files = [env.folder / part.path for part in (env.spec.tasks, env.spec.outcomes) if part]
+    files = [env.folder / Path(part.path).expanduser() for part in (env.spec.tasks, env.spec.outcomes) if part]
     files += [] if settings.live or env.spec.pipeline else [env.recording_path]
     changes = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.exists()]
     return hashlib.sha256(f"{env.spec.model_dump_json()}{changes}".encode()).hexdigest()[:16]
@@ -84,6 +85,8 @@ def _check(settings: TrainSettings, env: Environment, folder: Path, here: bool) 
     if settings.warm_start:
         warm_router(settings, env.spec.pipeline.kind if env.spec.pipeline else "pool")
     if env.spec.pipeline:
+        if settings.policy.kind != "light":
+            raise PuppeteerError(f"{env.name} is a pipeline, which only policy=light serves; sweep it on its own")
         PipelineRun(env, settings, folder, "")
     elif not settings.live and not env.spec.outcomes and not env.recording_path.exists():
         read_recorded(env)  # it says how to make a recording

@@ -7,6 +7,7 @@ script run and nothing load.
 import base64
 import hashlib
 from collections.abc import Mapping, Sequence
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -70,6 +71,7 @@ def _charts(results: dict[str, Any], history: Sequence[Mapping[str, float]], cas
         }
 
 
+@cache
 def _templates() -> Environment:
     templates = Environment(
         loader=PackageLoader(__package__, "."),

@@ -1,0 +1,194 @@
+import re
+from copy import deepcopy
+from dataclasses import replace
+
+import matplotlib
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from puppeteer.cli.main import main
+from puppeteer.evaluation.accounts import Account, Turn
+from puppeteer.evaluation.evaluate import evaluate, write_results
+from puppeteer.evaluation.report import headline
+from puppeteer.evaluation.report.page import report
+from puppeteer.evaluation.report.samples import SAMPLES, samples_of
+from puppeteer.evaluation.results import results_of, verdict
+from puppeteer.evaluation.settings import EvalSettings
+from puppeteer.evaluation.summary import summary
+from puppeteer.evaluation.text import excerpt, label
+from puppeteer.evaluation.trial import run_trial
+from puppeteer.pool.environment import load_environment
+from tests import pools
+from tests.evaluation.pages import MARKUP, NAMES, Page, pipeline_router, results_in
+
+MOST_BYTES = 8e6
+WEIGHTS = (0.01, 0.3)
+
+
+@pytest.fixture(scope="module")
+def trial(router, two_cheap):
+    return run_trial(router, two_cheap, WEIGHTS)
+
+
+@pytest.fixture(scope="module")
+def results(trial, two_cheap):
+    return results_of(trial, two_cheap, "mine", WEIGHTS)
+
+
+def test_a_runs_report_has_every_section_and_the_figures_of_its_results(odd_run):
+    page, results = Page(odd_run), results_in(odd_run)
+    assert page.ids() >= {"verdict", "saving", "curves", "usage", "flow", "checks", "training", "episodes"}
+    assert " ".join(results["verdict"]["text"].split()) in page.text
+    for policy in results["policies"].values():
+        assert f"{policy['utility']['value']:.2f}" in page.text
+    assert "path 2" in page.text
+
+
+def test_text_stays_text_in_the_page_and_its_charts(odd_run):
+    page = Page(odd_run)
+    tags = [tag for tag, _ in page.tags]
+    assert (tags.count("script"), "u" in tags) == (1, False)
+    assert [name for _, attributes in page.tags for name in attributes if name in ("x", "onerror")] == []
+    assert page.text.count(MARKUP) > 2 * SAMPLES
+    assert "Router for <i>env" in page.text
+    assert not re.search("[\0\x1b\u202e]", page.text)
+    flow = page.charts()[3]
+    assert [name for name in NAMES if label(name, 22) not in flow] == []
+
+
+def test_the_page_refers_to_nothing_outside_it(odd_run):
+    tags = Page(odd_run).tags
+    links = [attributes[key] for _, attributes in tags for key in ("src", "href") if key in attributes]
+    assert {link.split(":")[0] for link in links if not link.startswith("#")} == {"data"}
+    assert {link[1:] for link in links if link.startswith("#")} <= Page(odd_run).ids()
+    (policy,) = (one["content"] for _, one in tags if one.get("http-equiv") == "Content-Security-Policy")
+    assert policy.startswith("default-src 'none';")
+
+
+def test_eval_shows_no_training_curves_even_in_a_runs_folder_and_can_leave_out_all_text(odd_run, tmp_path):
+    (tmp_path / "metrics.jsonl").write_bytes((odd_run / "metrics.jsonl").read_bytes())
+    arguments = [f"router={odd_run}", f"env={odd_run.parent}/<i>env", f"out={tmp_path}", "eval.samples=false"]
+    with matplotlib.rc_context({"text.usetex": True}):  # a user's own settings
+        assert main(["eval", *arguments]) == 0
+    page = Page(tmp_path)
+    assert page.ids() & {"curves", "training", "episodes"} == {"curves"}
+    assert not re.search("Which number|The answer is", page.text)
+
+
+def test_a_name_that_utf8_cannot_carry_is_still_written(trial, two_cheap, tmp_path):
+    results = write_results(trial, two_cheap, "caf\udce9\x1b[2J", tmp_path, EvalSettings(cost_weights=WEIGHTS))
+    assert results_in(tmp_path)["env"] == "caf��[2J"
+    assert "caf��[2J" in Page(tmp_path).text
+    assert summary(results).startswith("caf��[2J")
+
+
+@given(st.text(st.characters(), max_size=60), st.integers(4, 40))
+def test_a_label_is_one_short_line_of_valid_text(name, width):
+    short = label(name, width)
+    assert len(short.encode().decode()) <= width
+    assert len(short.splitlines()) <= 1
+
+
+def test_cutting_keeps_both_ends():
+    assert label("org/" + "x" * 50 + "-v2", 12) == "org/xx…xx-v2"
+    assert label("通义千问通义千问", 12) == "通义千…千问"
+    assert excerpt("Start" + "x" * 1000 + "Answer: 7", 30).endswith("984 characters left out …]\nxAnswer: 7")
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "tasks", "title"),
+    [
+        (0.1, 2, 500, "Yes, ship it."),
+        (-0.1, 2, 500, "Not yet. It has no proven lead."),
+        (0, 0, 500, "No need. It ties with dear alone."),
+        (-2, -0.1, 500, "No. Use dear alone instead."),
+        (1, 2, 8, "Not yet. There are too few test tasks."),
+    ],
+)
+def test_only_a_proven_lead_with_real_models_is_a_yes(low, high, tasks, title):
+    results = {"verdict": verdict("single:dear", {"value": (low + high) / 2, "low": low, "high": high}, tasks)}
+    assert headline.answer(results).title == title
+    assert headline.answer(results | {"simulation": True}).title == "Not on a simulation alone."
+
+
+@pytest.mark.parametrize(
+    ("saved", "cost", "figure", "words", "proven"),
+    [
+        ((4, 3, 5), 1, "4.0× less", "95% interval 3.0× to 5.0× To match the 100.0% quality of dear", True),
+        ((4, 3, 5), 1, "4.0× less", "1,000 tasks cost 250 instead of 1,000", True),
+        ((2, 0, 3), 1, "2.0× less", "none to 3.0×, so unproven", False),
+        ((0.5, 0.4, 0.6), 1, "None", "cost 2,000 instead of 1,000", False),
+        ((1e6, 1e6, 1e6), 1, "All of it", "cost 0 instead of 1,000", True),
+        (None, 1, "None", "never reaches the 100.0% quality of dear", False),
+        (None, 0, "None", "nothing to save", False),
+    ],
+)
+def test_the_saving_claims_no_more_than_its_interval(results, saved, cost, figure, words, proven):
+    results = deepcopy(results)
+    results["policies"]["learned"]["saving"] = saved and dict(zip(("value", "low", "high"), saved, strict=True))
+    results["reference"]["cost"] = cost
+    saving = headline.saving(results)
+    assert (saving.figure, saving.proven) == (figure, proven)
+    assert words in f"{saving.interval} {saving.meaning}"
+
+
+def test_samples_are_real_episodes_and_half_are_failures(router, two_cheap, tmp_path):
+    trial = run_trial(router, two_cheap, [0.4])
+    trial.outcomes["learned"] = trial.outcomes["random"]  # it takes many routes, and fails often
+    results = write_results(trial, two_cheap, "mine", tmp_path, EvalSettings(cost_weights=(0.4,)))
+    episodes, samples = pl.read_ndjson(tmp_path / "episodes.jsonl"), samples_of(trial, two_cheap, results)
+    assert len({sample.task_id for sample in samples}) == SAMPLES == 2 * sum(sample.failed for sample in samples)
+    for sample in samples:
+        line = episodes.filter(policy="learned", task_id=sample.task_id).row(0, named=True)
+        account = sample.account
+        assert ([turn.agent for turn in account.turns], account.returned.answer) == (line["calls"], line["answer"])
+        assert sample.question.endswith(f"box {sample.task_id[1:]}?")
+        assert sample.failed == (line["score"] == 0) == (account.missed is not None)
+
+
+def test_the_longest_episodes_of_the_bulkiest_text_keep_the_page_under_its_limit(trial, two_cheap, results):
+    huge = '"' * 1_000_000  # each is escaped as five bytes
+    turn = Turn(huge[:1000], huge, huge[:1000], 1.0, 0.0, role="verify", decided=(huge[:1000],))
+    account = Account((turn,) * 512, turn, audit=huge, missed=turn)
+    told = replace(trial, accounts={(weight, at): account for weight in WEIGHTS for at in range(50)})
+    source = deepcopy(two_cheap)
+    source.recorded = replace(source.recorded, tasks=source.recorded.tasks.with_columns(question=pl.lit(huge[:9000])))
+    page = report(results, [], samples_of(told, source, results))
+    assert "412 more calls are left out" in page
+    assert len(page.encode()) < MOST_BYTES
+
+
+@pytest.mark.parametrize("agents", [1, 12, pytest.param(50, marks=pytest.mark.slow)])
+def test_pools_of_any_size_with_nothing_to_pay_and_few_tasks(tmp_path, agents):
+    env = pools.imported(tmp_path, pools.logs({f"agent-{n}": (0, 0.9) for n in range(agents)}, 20))
+    router = pools.trained(pools.replay_of(env), algorithm={"rounds": 1, "imitation": 0})
+    results, page = evaluate(router, env, tmp_path, EvalSettings(cost_weights=(0.1,))), Page(tmp_path)
+    assert (results["warnings"], page.text.count("not judged")) == ([], 2)
+    assert "too few test tasks" in page.text
+    assert all(f"agent-{n} alone" in page.text for n in range(agents))
+    assert (f"{agents - 7} other agents" in page.charts()[3]) == (agents > 1)
+
+
+@pytest.mark.parametrize(("name", "trail"), [("vmao", "Stopped after iteration"), ("maven", "judge by large:")])
+def test_a_simulated_pipeline_is_labelled_and_shows_its_audit_trails(tmp_path, monkeypatch, name, trail):
+    env = load_environment(f"{name}-sim")
+    tasks = env.tasks()[-6:]
+    monkeypatch.setattr(type(env), "tasks", lambda _: [replace(task, split="test") for task in tasks])
+    evaluate(pipeline_router(env, True), env, tmp_path, EvalSettings(cost_weights=(0.1,)))
+    text = Page(tmp_path).text
+    assert text.count(f"{name.upper()} audit trail") == 6
+    assert all(
+        words in text for words in (trail, "The router chose: ", "Not on a simulation alone", "Saving, simulated")
+    )
+
+
+@pytest.mark.slow
+def test_the_report_stays_under_8_mb_on_100_000_test_tasks(router, tmp_path):
+    calls = pools.logs(pools.TWO_CHEAP, 101_000, question=lambda n: f"Which number is in crate {n}?")
+    split = pl.Series(np.where(np.arange(len(calls)) < 3000, "train", "test"))
+    env = pools.imported(tmp_path, calls.with_columns(split=split))
+    assert evaluate(router, env, tmp_path, EvalSettings())["tasks"]["compared"] == 100_000
+    assert (tmp_path / "report.html").stat().st_size < MOST_BYTES / 10
