@@ -18,7 +18,7 @@ class Settings(Section):
     max_spend: NonNegativeFloat | None = None
     """The most that this run may spend, in the prices' unit. Without it, paid models start only if you confirm."""
     limit: PositiveInt | None = None
-    """Record only the first so many tasks, as a pilot for `check`."""
+    """Record only so many tasks, drawn from the whole file, as a pilot for `check`."""
 
 
 def run(settings: Settings) -> None:

@@ -10,6 +10,7 @@ from functools import partial
 from puppeteer.cluster.crew import Crew, Nodes, Place, Process
 from puppeteer.cluster.parcel import Parcel, code_digest, pack
 from puppeteer.cluster.plan import Job, at_loopback, jobs_for, spec_of, staffing
+from puppeteer.extras import needs
 from puppeteer.models.function import Function
 from puppeteer.models.keys import read_key
 from puppeteer.models.types import Model, Reply, Request
@@ -25,10 +26,8 @@ STRAGGLER_SECONDS = 10.0  # how long the first call waits for the rest of a crew
 
 
 async def connect(address: str) -> Nodes:
-    try:
+    with needs("ray", "the `cluster` section of env.yaml"):
         from puppeteer.cluster import ray_nodes
-    except ImportError as error:
-        raise PuppeteerError("the `cluster` section of env.yaml needs the `ray` extra: pip install '.[ray]'") from error
     return await ray_nodes.connect(address)
 
 

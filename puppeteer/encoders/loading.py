@@ -7,18 +7,15 @@ from typing import Any
 
 import torch
 
+from puppeteer.extras import needs
 from puppeteer.router.errors import PuppeteerError
 
-try:
+with needs("encoder", "policy=transformer"):
     import huggingface_hub
     import onnxruntime  # noqa: F401  # the router will need these two, and training should not find that out last
     import onnxscript  # noqa: F401
     import peft as peft
     import transformers
-except ImportError as error:
-    raise PuppeteerError(
-        f"policy=transformer needs {error.name}, which comes with an extra: pip install '.[encoder]'"
-    ) from error
 
 _DOWNLOADED = ["*.json", "model*.safetensors", "*.txt", "*.model"]
 

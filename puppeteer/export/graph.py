@@ -10,13 +10,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypedDict
 
-from puppeteer.export.extras import needs
+from puppeteer.extras import needs
 from puppeteer.router import BaseEpisode, BaseRouter, Call, Result
 from puppeteer.router.callables import AgentFunction, as_step, check_agents, is_async
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.reports import report_all
 
-with needs("langgraph"):
+with needs("langgraph", "a graph"):
     from langgraph.errors import GraphBubbleUp
     from langgraph.graph import END, START, StateGraph
     from langgraph.graph.state import CompiledStateGraph

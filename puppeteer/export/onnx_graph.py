@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from puppeteer.export.extras import needs
+from puppeteer.extras import needs
 from puppeteer.router import BaseRouter
 from puppeteer.router.network import scores
 from puppeteer.router.onnx_network import INPUTS, OUTPUT
 
-with needs("export"):
+with needs("export", "exporting"):
     import onnx
     import onnxscript  # noqa: F401  # torch.onnx needs it, and would say so less clearly
 

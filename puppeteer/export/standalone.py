@@ -18,7 +18,7 @@ from puppeteer.export import cases
 from puppeteer.export.baseline import Baseline, baseline_router
 from puppeteer.export.card import CARD, card
 from puppeteer.export.checking import EPISODES_PER_TIE, Agreement, agreement
-from puppeteer.export.extras import needs
+from puppeteer.extras import needs
 from puppeteer.pool.environment import Environment
 from puppeteer.recording.replay import read_recorded
 from puppeteer.rollout.play import play
@@ -77,7 +77,7 @@ def export(
         runtime = Path(puppeteer.router.__file__).parent
         shutil.copytree(runtime, folder / "router", ignore=shutil.ignore_patterns("__pycache__", ".*"))
         if source.network:
-            with needs("export"):
+            with needs("export", "exporting"):
                 from puppeteer.export.onnx_graph import to_onnx
             shipped = shipped.changed(onnx=OnnxNetwork(to_onnx(source)))
             (folder / VECTORS).write_text(json.dumps(_vectors(source, shipped, views)) + "\n")

@@ -10,7 +10,7 @@ from importlib import import_module
 from importlib.resources import files
 from types import ModuleType
 
-from puppeteer.router.errors import PuppeteerError
+from puppeteer.extras import needs
 
 RELATIVE_TOLERANCE = 1e-4
 ALGEBRA_SECONDS = 3
@@ -34,10 +34,8 @@ def same_number(answer: str, gold: str) -> float:
 
 
 def algebra() -> ModuleType:
-    try:
+    with needs("math", "the math grader"):
         return import_module("math_verify")
-    except ImportError as error:
-        raise PuppeteerError("the math grader needs math-verify; run `pip install 'puppeteer-rl[math]'`") from error
 
 
 @lru_cache(maxsize=2**16)

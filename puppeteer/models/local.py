@@ -5,6 +5,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
+from puppeteer.extras import needs
 from puppeteer.models.types import Reply, Request
 from puppeteer.router.errors import PuppeteerError
 
@@ -73,12 +74,8 @@ class LocalModel:
 
     def _decode(self, requests: list[Request]) -> list[Reply | Exception]:
         if self._decoder is None:
-            try:
+            with needs("transformers", "a model of kind transformers"):
                 from puppeteer.models.decoding import Decoder
-            except ImportError as error:
-                raise PuppeteerError(
-                    "a model of kind transformers needs the `transformers` extra: pip install '.[transformers]'"
-                ) from error
             self._decoder = Decoder(self.name, self.device)
         results: dict[int, Reply | Exception] = {}
         prompts: dict[int, list[int]] = {}

@@ -1,10 +1,11 @@
 """The back ends that answer an environment's requests, by the names that `Agent.perform` and graders use."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
+from puppeteer.extras import needs
 from puppeteer.models.function import Function, FunctionModel
 from puppeteer.models.keys import read_key
 from puppeteer.models.local import LocalModel
@@ -101,19 +102,11 @@ def _tool(env: Environment, spec: ToolSpec, label: str) -> Model:
     if isinstance(spec, FilesSpec):
         return FilesTool(list_folder(env.folder / spec.folder, label), spec.max_characters)
     if isinstance(spec, SearchSpec):
-        with _extra("search", label):
+        with needs("search", label):
             from puppeteer.tools.search import SearchTool
         return SearchTool(label, list_folder(env.folder / spec.folder, label), spec)
     if isinstance(spec, McpSpec):
-        with _extra("mcp", label):
+        with needs("mcp", label):
             from puppeteer.tools.mcp_server import McpTool
         return McpTool(label, spec, env.folder)
     return PythonTool()
-
-
-@contextmanager
-def _extra(name: str, label: str) -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        raise PuppeteerError(f"{label} needs the `{name}` extra: pip install '.[{name}]'") from error

@@ -24,7 +24,7 @@ from puppeteer.recording.caller import DEFAULT_CONCURRENCY, Caller, Down, Outage
 from puppeteer.recording.stage import NO_SCORE, Stage, Start
 from puppeteer.router import Step
 from puppeteer.router.pipelines.router import PipelineRouter
-from puppeteer.tasks.task import Task
+from puppeteer.tasks.task import Task, pilot_of
 
 log = logging.getLogger(__name__)
 
@@ -103,8 +103,8 @@ async def record(
     limit: int | None = None,
     callables: Mapping[str, Function] | None = None,
 ) -> Summary:
-    """Make the calls that the recording lacks, for the first `limit` tasks or for all."""
-    agents, grader, tasks = load_agents(env), env.grader(), env.tasks()[:limit]
+    """Make the calls that the recording lacks, for a pilot of `limit` tasks or for all."""
+    agents, grader, tasks = load_agents(env), env.grader(), pilot_of(env.tasks(), limit)
     if env.simulated:
         log.info("%s is a simulation: its replies are free and always the same, so it needs no recording", env.name)
         return Summary(len(tasks), len(tasks), 0, 0, 0, 0.0, 0.0, {}, None)

@@ -1,7 +1,7 @@
 """Live training: the agents are called as the policy asks for them, so that calls it never wants are never paid for.
 
 Only a pilot and the tasks for evaluation are recorded in full. The pilot gives the cost unit, the estimates and a
-first policy.
+first policy. Once the live rounds are over, their calls are trained on again and again, like any recording's.
 """
 
 import asyncio
@@ -24,7 +24,6 @@ from puppeteer.recording.record import record
 from puppeteer.recording.replay import Recorded, read_recorded
 from puppeteer.recording.stage import Choose, Start
 from puppeteer.rollout.live import run_episode
-from puppeteer.rollout.prepare import hash_questions
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Call, Episode, Router, Step
 from puppeteer.router.errors import PuppeteerError
@@ -66,8 +65,11 @@ class LiveRun:
 
     def _estimate(self) -> float:
         """At most: as if every task that is drawn were recorded in full."""
-        drawn = self.tasks[: self.settings.online.rounds * self.settings.online.groups]
-        return estimate_recording(replace(self.recorded, chosen=tuple({*self.recorded.chosen, *drawn}))).cost
+        return estimate_recording(self._touched(self.settings.online.rounds)).cost
+
+    def _touched(self, rounds: int) -> _Part:
+        drawn = self.tasks[: rounds * self.settings.online.groups]
+        return replace(self.recorded, chosen=tuple(dict.fromkeys([*self.recorded.chosen, *drawn])))
 
     def record_pilot(self) -> Recorded:
         log.info("Recording the pilot and the tasks for evaluation")
@@ -83,9 +85,9 @@ class LiveRun:
         """The router after the live rounds, and an account of them."""
         with one_thread():
             asyncio.run(self._rounds(trainer, Progress(out, trainer.learner)))
-        router = trainer.router()
-        seen = np.union1d(router.trained_on, hash_questions(task.question for task in self.tasks))
-        return trainer.measured(replace(router, trained_on=seen)), self.facts
+        # One pass over each task, with the pilot's estimates, gains next to nothing on real pools. This gains a point.
+        log.info("Training on every call so far")
+        return trainer.continued(read_recorded(self._touched(self.facts["rounds"]))).fit(), self.facts
 
     async def _rounds(self, trainer: Trainer, progress: Progress) -> None:
         settings, pool = self.settings, trainer.replay.pool

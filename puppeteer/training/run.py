@@ -15,7 +15,7 @@ from puppeteer.evaluation.trial import LEARNED, Incomparable, Trial, held_out, r
 from puppeteer.models.function import Function
 from puppeteer.pool.environment import Environment, load_environment
 from puppeteer.recording.replay import Recorded, read_recorded
-from puppeteer.rollout.prepare import fit_replay, pool_of, question_hashes
+from puppeteer.rollout.prepare import fit_replay, pool_of, question_hashes, replay_for
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Router
 from puppeteer.router.errors import PuppeteerError
@@ -80,8 +80,11 @@ def _train_pool(
         facts: dict[str, Any] = {}
         trainer = Trainer(replay, settings, transformer)
         router = trainer.fit(out)
+        replay = trainer.replay
         if live:
             router, facts["live"] = live.train(trainer, out)
+            # Not the live tasks: those that came to be fully recorded are the hard ones, and would mistune baselines.
+            replay = replay_for(router, env, recorded)
         router = replace(router, command=command)
         router.save(out / "router")
         log.info("The router is in %s", out / "router")
@@ -90,7 +93,7 @@ def _train_pool(
                 trial, facts["folds"] = _cross_validate(replay, settings, out, weights, transformer), settings.folds
                 with_curve(router, dict(zip(weights, trial.outcomes[LEARNED], strict=True))).save(out / "router")
             else:
-                trial = run_trial(Router.load(out / "router"), trainer.replay, weights)
+                trial = run_trial(Router.load(out / "router"), replay, weights)
         except Incomparable as why:
             return {"env": env.name, "verdict": {"result": "unproven", "text": f"The router is untested: {why}."}}
         log.info("The report is in %s", out / "report.html")

@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import Any
 
 from puppeteer.evaluation.trial import LEARNED
+from puppeteer.extras import lacking
 from puppeteer.pool.environment import Environment
 from puppeteer.recording.replay import read_recorded
-from puppeteer.router.errors import PuppeteerError
 from puppeteer.training.following import stamp
 from puppeteer.training.settings import TrainSettings
 from puppeteer.training.shareable import without_paths
@@ -33,7 +33,7 @@ _START_SECONDS = 30  # for the follower to import W&B and start its service
 
 def check_tracker(tracker: Tracker) -> None:
     if tracker.kind == "wandb" and not find_spec("wandb"):
-        raise PuppeteerError("tracker=wandb needs the `wandb` extra: pip install '.[wandb]'")
+        raise lacking("wandb", "tracker=wandb")
 
 
 @contextmanager

@@ -15,9 +15,10 @@ from tqdm import tqdm
 
 from puppeteer.encoders.devices import chosen_device, on_threads
 from puppeteer.evaluation.settings import curve_weights
+from puppeteer.recording.replay import Recorded
 from puppeteer.rollout.experience import Chances, Experience, sample
 from puppeteer.rollout.play import Outcomes, play
-from puppeteer.rollout.prepare import question_hashes
+from puppeteer.rollout.prepare import fit_replay, question_hashes
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import BaseRouter, Router
 from puppeteer.router.errors import PuppeteerError
@@ -40,16 +41,23 @@ _VALIDATIONS = 10  # in a run, for metrics.jsonl
 class Trainer:
     """With the transformer policy, `fit` replaces `replay` by one that the encoder has read."""
 
-    def __init__(self, replay: Replay, settings: Training, transformer: "Transformer | None" = None) -> None:
-        """`transformer` is from `transformer_for`, if the caller has loaded it already."""
+    def __init__(
+        self,
+        replay: Replay,
+        settings: Training,
+        transformer: "Transformer | None" = None,
+        earlier: BaseRouter | None = None,
+    ) -> None:
+        """`transformer` is from `transformer_for`, if the caller has loaded it. `earlier` overrides `warm_start`."""
         self.replay, self.settings, self._transformer = replay, settings, transformer or transformer_for(settings)
         self._encoding: Encoding | None = None
         device = chosen_device(settings.device)
         self.learner = GroupPPO(layout(replay.pool), settings.policy, settings.algorithm, settings.seed, device)
         self._tasks = replay.tasks("train")
         self._trained_on = np.unique(question_hashes(replay.recorded, self._tasks))
-        if settings.warm_start:
-            self._trained_on = np.union1d(self._trained_on, warm_router(settings).trained_on)
+        self._earlier = earlier or (warm_router(settings) if settings.warm_start else None)
+        if self._earlier:
+            self._trained_on = np.union1d(self._trained_on, self._earlier.trained_on)
 
     def fit(self, folder: Path | None = None) -> Router:
         """With a folder, write metrics and checkpoints to it, and resume from them."""
@@ -93,12 +101,16 @@ class Trainer:
                         progress.save()
                         saved = time.monotonic()
 
+    def continued(self, recorded: Recorded) -> "Trainer":
+        """One that fits the estimates afresh on a fuller recording, and goes on from this one's network."""
+        replay = fit_replay(self.replay.pool, recorded, self.replay.pool.cost_unit)
+        return Trainer(replay, self.settings, self._transformer, self.router())
+
     def begin(self) -> None:
-        if self.settings.warm_start is None:
-            imitate_cascade(self.learner, self.replay, self.settings.conditions)
+        if self._earlier:
+            self.learner.network.adopt(self._earlier.network, self._earlier.layout)
         else:
-            earlier = warm_router(self.settings)
-            self.learner.network.adopt(earlier.network, earlier.layout)
+            imitate_cascade(self.learner, self.replay, self.settings.conditions)
 
     def collect(self, policy: Chances, groups: int, size: int, rng: np.random.Generator) -> Experience:
         episodes = self.settings.conditions.start(self.replay, self._tasks, groups, rng)

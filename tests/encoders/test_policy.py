@@ -4,7 +4,6 @@ import threading
 from contextlib import ExitStack
 from dataclasses import replace
 
-import numpy as np
 import polars as pl
 import pytest
 

@@ -173,7 +173,7 @@ def test_a_missing_extra_is_named(router, exported, tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "puppeteer.export.onnx_graph")
     for module in ("onnx", "onnxruntime"):
         monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(PuppeteerError, match=r"onnx is missing.*\[export\]"):
+    with pytest.raises(PuppeteerError, match="exporting needs the `export` extra: pip install .onnx>="):
         standalone.export(router, tmp_path)
     with pytest.raises(PuppeteerError, match="pip install onnxruntime"):
         Router.load(exported)

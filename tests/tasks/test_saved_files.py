@@ -143,7 +143,9 @@ def test_every_column_may_be_a_path(tmp_path):
     assert golds(tmp_path, "t.tsv", data, columns={"question": "data.q", "gold": "data.answers.0"}) == ["007"]
 
 
-@pytest.mark.parametrize(("name", "data"), [("t.csv", 'question,type\n"So, why?",question'), ("t.tsv", "question\nSo, why?")])
+@pytest.mark.parametrize(
+    ("name", "data"), [("t.csv", 'question,type\n"So, why?",question'), ("t.tsv", "question\nSo, why?")]
+)
 def test_questions_without_gold(tmp_path, name, data):
     spec = TasksSpec(path=saved(tmp_path, name, data).name, grader="judge", judge={"model": "m", "rubric": "r"})
     assert [task.question for task in load_tasks(spec, tmp_path)] == ["So, why?"]

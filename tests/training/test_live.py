@@ -10,6 +10,7 @@ from puppeteer import PuppeteerError, Router
 from puppeteer.cli.main import main
 from puppeteer.recording.caller import Store, open_caller
 from puppeteer.rollout.live import agents_for, answer
+from puppeteer.tasks.task import in_hash_order
 from puppeteer.training.run import train
 from puppeteer.training.settings import TrainSettings
 from scripts.loopback import Loopback, error
@@ -47,6 +48,22 @@ def test_live_rounds_teach_what_the_pilot_did_not(tmp_path):
     metrics = pl.read_ndjson(tmp_path / "run" / "metrics.jsonl", infer_schema_length=None)[1:]
     assert metrics["cost"][-8:].mean() < 0.5 * metrics["cost"][:2].mean()
     assert metrics["score"][-8:].mean() > 0.75
+
+
+def test_the_live_calls_reach_the_estimates_but_not_the_baselines(tmp_path):
+    """The weak agent fails on every task of the pilot, and on no other."""
+    env = pools.callable_env(tmp_path / "env", {name: {"model": name} for name in ("weak", "strong")}, 400)
+    pilot = [task.question for task in in_hash_order(env.tasks()) if task.split == "train"][:12]
+
+    def weak(messages):
+        return "Answer: 1" if any(one in messages[-1]["content"] for one in pilot) else pools.fallible(1)(messages)
+
+    callables = {"weak": weak, "strong": pools.fallible(0.9)}
+    results = live(env, tmp_path / "run", callables, {"rounds": 20}, max_spend=1e6)
+    router = Router.load(tmp_path / "run")
+    assert router.estimates.skill[0] > 0  # right more often than not
+    assert len(router.trained_on) == 12 + 20 * 8
+    assert results["tasks"]["baselines_tuned_on"] == 12 + 3
 
 
 @pytest.mark.parametrize("paths", [1, 2])

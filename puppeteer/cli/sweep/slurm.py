@@ -11,12 +11,12 @@ from pathlib import Path
 
 from puppeteer.cli.sweep.local import worker_command
 from puppeteer.cli.sweep.settings import Launcher
-from puppeteer.export.extras import needs
+from puppeteer.extras import needs
 from puppeteer.router.errors import PuppeteerError
 
 
 def check_slurm(out: Path) -> None:
-    with needs("slurm"):
+    with needs("slurm", "launcher=slurm"):
         import submitit  # noqa: F401
     if missing := [program for program in ("sbatch", "srun", "squeue") if not shutil.which(program)]:
         raise PuppeteerError(f"launcher=slurm needs {missing[0]}, which is not here; run this on the cluster")

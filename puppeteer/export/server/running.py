@@ -7,15 +7,15 @@ import socket
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from puppeteer.export.extras import needs
 from puppeteer.export.live import connect, load_router
 from puppeteer.export.server.settings import ServeSettings
+from puppeteer.extras import needs
 from puppeteer.models.function import Function
 from puppeteer.models.keys import read_key
 from puppeteer.pool.environment import load_environment
 from puppeteer.router.errors import PuppeteerError
 
-with needs("serve"):
+with needs("serve", "the server"):
     import uvicorn
     from fastapi import FastAPI
 
