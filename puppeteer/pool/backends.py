@@ -77,7 +77,7 @@ async def open_backends(
 def _model(env: Environment, name: str, label: str, callables: Mapping[str, Function], turn: asyncio.Lock) -> Model:
     spec = env.spec.models[name]
     if isinstance(spec, OpenAIModel):
-        from puppeteer.models.remote import RemoteModel  # aiohttp is slow to import
+        from puppeteer.models.remote import RemoteModel  # the client takes a second to import
 
         key = read_key(spec.api_key_env, label) if spec.api_key_env else None
         return RemoteModel(label, spec.name, spec.base_url, key, spec.timeout, spec.max_tokens_as)
