@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
+from puppeteer.evaluation.text import printable
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.paths import MAX_PATHS
 from puppeteer.schema import Section
@@ -57,9 +58,8 @@ def run(settings: Settings) -> None:
     max_spend = agreed_limit(env, settings.max_spend or settings.budget, estimate)
 
     async def ask() -> float:
-        store = (
-            Store() if env.folder.parent == shipped("envs").resolve() else None
-        )  # a shipped recording stays as it is
+        # A shipped recording stays as it is.
+        store = Store() if env.folder.parent == shipped("envs").resolve() else None
         async with open_caller(env, max_spend=max_spend, store=store, grading=False) as caller:
             await answer(episode, agents, caller, settings.budget)
         return caller.spent
@@ -105,5 +105,4 @@ def _account(episode: "BaseEpisode", spent: float, simulated: bool) -> str:
         lines.append("No answer: no reply held one that the router would return.")
     else:
         lines.append("No answer: no call was within the budget and worth its cost; raise budget, or lower cost_weight.")
-    # A reply must not be able to send commands to the terminal.
-    return "".join(character for character in "\n".join(lines) if character.isprintable() or character.isspace())
+    return printable("\n".join(lines))

@@ -4,6 +4,7 @@ from pathlib import Path
 from pydantic import NonNegativeFloat, PositiveInt
 
 from puppeteer.evaluation.settings import EvalSettings
+from puppeteer.router.errors import PuppeteerError
 from puppeteer.schema import Section
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,10 @@ class Settings(Section):
 
 
 def run(settings: Settings) -> None:
+    held = (settings.out / "router").resolve()
+    if (held / "router.json").exists() and settings.router.resolve() not in (held, settings.out.resolve()):
+        # Its report would be lost, and its export would carry these figures.
+        raise PuppeteerError(f"{settings.out} is the run folder of another router; give another out=")
     from puppeteer.evaluation.evaluate import evaluate
     from puppeteer.evaluation.summary import summary
     from puppeteer.pool.environment import load_environment

@@ -27,7 +27,7 @@ VERBS = {
     "serve": ("serve", "offer a router and its agents as an OpenAI-compatible server"),
 }
 FLAGS = {
-    ("-h", "--help"): "after a verb, list its settings",
+    ("help", "-h", "--help"): "with a verb, list its settings",
     ("-m", "--multirun"): "with train, make a run for each combination of values, as in seed=0,1,2",
     ("--traceback",): "show where an error arose; so does PUPPETEER_TRACEBACK=1",
     ("--version",): "print the version",
@@ -36,7 +36,7 @@ FLAGS = {
 
 def usage() -> str:
     verbs = "\n".join(f"  {verb:<8}{purpose}" for verb, (_, purpose) in VERBS.items())
-    flags = "\n".join(f"  {', '.join(names):<16}{purpose}" for names, purpose in FLAGS.items())
+    flags = "\n".join(f"  {', '.join(names):<18}{purpose}" for names, purpose in FLAGS.items())
     return f"usage: puppeteer VERB [key=value ...]\n\n{verbs}\n\n{flags}"
 
 
@@ -80,6 +80,8 @@ def message(error: BaseException) -> str:
     error = _first(error)
     if isinstance(error, MemoryError):
         return "out of memory; free some, or use fewer tasks or smaller batches"
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}"
     if is_expected(error):
         return str(error)
     return textwrap.shorten(f"unexpected {type(error).__name__}: {error}".removesuffix(": "), 300)

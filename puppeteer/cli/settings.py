@@ -38,18 +38,23 @@ def describe(verb: str, schema: type[BaseModel]) -> Iterator[str]:
 
 def parse(verb: str, schema: type[S], arguments: Sequence[str]) -> S:
     fields, groups = dict(fields_of(schema)), groups_of(verb)
-    mistakes, typed, overrides = [], {}, {}
+    typed: dict[str, str | None] = {}
+    mistakes, overrides = [], {}
     for argument in arguments:
         key, equals, value = argument.partition("=")
         if not equals:
             example = f"{key.lstrip('-')}=VALUE" if key.lstrip("-") in fields else "key=value"
-            mistakes.append(f'"{argument}" is not a setting; write {example}')
+            quoting = ", in quotes if the value has spaces" if typed and example == "key=value" else ""
+            mistakes.append(f'"{argument}" is not a setting; write {example}{quoting}')
         elif key not in fields and key not in groups and key not in schema.model_fields:
             mistakes.append(f'there is no setting "{key}"; {_hint(verb, key, [*fields, *groups])}')
         elif key in groups and value not in (names := [choice.name for choice in groups[key]]):
             mistakes.append(f"{argument}: choose one of {', '.join(names)}{_sweep_hint(verb, value)}")
         elif is_text(fields.get(key)):
             typed[key] = _text(fields[key], value)
+            mistakes += _unfit_path(key, fields[key], typed[key])
+        elif key in fields and get_origin(fields[key].annotation) is tuple and not value.startswith(("[", "$")):
+            mistakes.append(f"{key} takes a list; write '{key}=[{value}]'")
         else:  # Hydra adds keys to a mapping only if it is told to
             overrides[argument] = "++" * (key in fields and get_origin(fields[key].annotation) is dict) + argument
     values, unread = _composed(verb, schema, overrides)
@@ -60,7 +65,8 @@ def parse(verb: str, schema: type[S], arguments: Sequence[str]) -> S:
     try:
         settings = schema.model_validate(values)
     except ValidationError as error:
-        raise Mistakes(verb, [*mistakes, *unread, *mistakes_in(error)]) from error
+        missing = {f"{key}: Field required": f"{key}= is missing. {help_of(field)}" for key, field in fields.items()}
+        raise Mistakes(verb, [*mistakes, *unread, *(missing.get(one, one) for one in mistakes_in(error))]) from error
     if mistakes or unread:
         raise Mistakes(verb, [*mistakes, *unread])
     return settings
@@ -82,6 +88,14 @@ def _text(field: FieldInfo, value: str) -> str | None:
         return None
     # Unlike Path.expanduser, this leaves a name such as ~draft as it is.
     return value if field.annotation in (str, str | None) else os.path.expanduser(value)  # noqa: PTH111
+
+
+def _unfit_path(key: str, field: FieldInfo, text: str | None) -> list[str]:
+    if text == "" and field.annotation in (Path, Path | None):  # as from an unset shell variable; it would mean "."
+        return [f"{key}= is empty; give a path"]
+    if key == "out" and text and Path(text).is_file():
+        return [f"out={text} is a file; give a folder"]
+    return []
 
 
 def _composed(verb: str, schema: type[BaseModel], overrides: Mapping[str, str]) -> tuple[dict[str, Any], list[str]]:

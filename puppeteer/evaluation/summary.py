@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from puppeteer.evaluation.text import label, printable
+from puppeteer.evaluation.report.figures import times
+from puppeteer.evaluation.text import aligned, label, printable
 from puppeteer.evaluation.trial import LEARNED
 
 HEADER = ("policy", "quality", "cost", "utility", "router's lead (95%)", "saving (95%)")
@@ -29,11 +30,15 @@ def table(results: dict[str, Any]) -> list[tuple[str, ...]]:
                 f"{100 * policy['quality']['value']:.1f}",
                 f"{policy['cost']['value'] / results['cost_unit']:.3f}",
                 f"{policy['utility']['value']:.2f}",
-                "" if name == LEARNED else f"{lead['value']:+.2f} ({lead['low']:+.2f}, {lead['high']:+.2f})",
-                f"{saving['value']:.1f}× ({saving['low']:.1f}, {saving['high']:.1f})" if saving else "-",
+                "" if name == LEARNED else f"{lead['value']:+z.2f} ({lead['low']:+z.2f}, {lead['high']:+z.2f})",
+                _saving(**saving) if saving else "-",
             )
         )
     return rows
+
+
+def _saving(value: float, low: float, high: float) -> str:
+    return f"{times(value)} ({times(low).removesuffix('×')}, {times(high).removesuffix('×')})"
 
 
 def scope(results: dict[str, Any]) -> str:
@@ -61,7 +66,7 @@ def against_rules(figures: dict[str, Any]) -> str:
     lead, share = figures["quality_lead"], figures["cost_share"]
     return (
         f"At the cost weight {figures['cost_weight']:g}, chosen on validation to match the rules, the router's quality "
-        f"is {lead['value']:+.1f} points from theirs ({lead['low']:+.1f}, {lead['high']:+.1f}), "
+        f"is {lead['value']:+z.1f} points from theirs ({lead['low']:+z.1f}, {lead['high']:+z.1f}), "
         f"at {share['value']:.0%} of their cost ({share['low']:.0%}, {share['high']:.0%})."
     )
 
@@ -81,17 +86,12 @@ def usage(results: dict[str, Any]) -> list[tuple[str, ...]]:
     return [("policy", "calls", "tokens", "gate failures", "dropped messages"), *rows] if rows else []
 
 
-def _aligned(rows: list[tuple[str, ...]]) -> list[str]:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
-
-
 def summary(results: dict[str, Any]) -> str:
     if "policies" not in results:
         return printable(results["verdict"]["text"])
-    lines = _aligned([HEADER, *table(results)])
+    lines = aligned([HEADER, *table(results)])
     if per_episode := usage(results):
-        lines += ["", *_aligned(per_episode)]
+        lines += ["", *aligned(per_episode)]
     warnings = [f"Warning: {warning['text']}" for warning in results.get("warnings", ())]
     ending = [*legend(results), "", *warnings, results["verdict"]["text"]]
     return printable("\n".join([scope(results), "", *lines, "", *ending]))

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from itertools import accumulate
 
 # Control codes, which a terminal obeys and XML refuses; overrides of the reading direction, which reverse the figures
@@ -26,9 +27,18 @@ def label(name: str, width: int = 40) -> str:
     name = printable(" ".join(name.split()))
 
     def fitting(letters: str, room: int) -> int:
-        widths = (2 if unicodedata.east_asian_width(letter) == "W" else 1 for letter in letters[:room])
-        return sum(total <= room for total in accumulate(widths))
+        return sum(total <= room for total in accumulate(map(_width, letters[:room])))
 
     if fitting(name, width) == len(name):
         return name
     return f"{name[: fitting(name, width // 2)]}…{name[len(name) - fitting(name[::-1], width // 2 - 1) :]}"
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A table for the terminal: names on the left, then columns of figures."""
+    first, *widths = (max(map(_width, column)) for column in zip(*rows, strict=True))
+    return ["  ".join([name + " " * (first - _width(name)), *map(str.rjust, cells, widths)]) for name, *cells in rows]
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(letter) == "W" else 1 for letter in text)

@@ -42,6 +42,7 @@ def test_an_error_is_one_line_unless_a_traceback_is_asked_for(capsys, monkeypatc
         (KeyError("x"), "error: unexpected KeyError: 'x'\n"),
         (ValueError("long\n" * 10_000), "error: unexpected ValueError: long long"),
         (ExceptionGroup("two tasks", [PuppeteerError("no key"), KeyError()]), "error: no key\n"),
+        (PermissionError(13, "Permission denied", "runs"), "error: runs: Permission denied\n"),
         (MemoryError(), "error: out of memory"),
     ],
 )
@@ -75,6 +76,29 @@ def test_all_mistakes_are_reported_in_one_go(capsys):
     said = capsys.readouterr().err
     assert said.startswith("error: puppeteer train has 8 mistakes:")
     assert [hint for hint in mistakes.values() if hint not in said] == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["train", "out="], "out= is empty"),
+        (["train", "-m", "seed=0,1", "out="], "out= is empty"),
+        (["train", f"out={__file__}"], "is a file; give a folder"),
+        (["train", "eval.cost_weights=0.01,0.1"], "write 'eval.cost_weights=[0.01,0.1]'"),
+        (["ask", "router=r", "env=e", "question=What", "now?"], "in quotes if the value has spaces"),
+        (["eval", "router=r", "env=e"], "out= is missing. Where eval.json"),
+    ],
+)
+def test_a_slip_is_named_and_nothing_is_written(tmp_path, monkeypatch, capsys, arguments, words):
+    monkeypatch.chdir(tmp_path)
+    assert main(arguments) == 1
+    assert words in capsys.readouterr().err
+    assert not any(tmp_path.iterdir())
+
+
+def test_help_may_be_asked_for_as_a_verb(capsys):
+    assert main(["help", "eval"]) == 0
+    assert "eval.samples=true" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
