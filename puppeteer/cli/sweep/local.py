@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from puppeteer.cli.sweep.folder import Plan, Run, read_outcome, write_outcome
+from puppeteer.cli.sweep.folder import LOG, Plan, Run, read_outcome, write_outcome
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,9 @@ def run_here(out: Path, plan: Plan, jobs: int) -> None:
             while waiting and len(running) < jobs:
                 place, run = waiting.pop(0)
                 log.info("Run %d of %d: %s", place + 1, len(plan.pending), out / run.name)
-                running[subprocess.Popen([*worker_command(out), str(place)], stdin=subprocess.DEVNULL)] = run
+                command = [*worker_command(out), str(place)]
+                with (out / run.name / LOG).open("ab") as file:  # for what it says before it opens the log itself
+                    running[subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=file)] = run
             time.sleep(0.05)
             for process in [process for process in running if process.poll() is not None]:
                 run = running.pop(process)

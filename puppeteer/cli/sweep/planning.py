@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from puppeteer.cli.settings import Mistakes
 from puppeteer.cli.sweep.folder import Plan, Run, read_outcome
@@ -58,7 +59,7 @@ def plan_of(points: Sequence[Point], out: Path) -> tuple[Plan, bool]:
 
 def _run(point: Point, env: Environment, out: Path) -> Run:
     name, tracker = folder_name(point.swept), point.settings.tracker
-    settings = point.settings.of_run().model_dump(mode="json") | {"out": str(out / name)}
+    settings: dict[str, Any] = point.settings.of_run().model_dump(mode="json") | {"out": str(out / name)}
     if tracker.kind != "local" and not tracker.group:
         shared = {key: value for key, value in point.swept.items() if key != "seed"}
         settings["tracker"]["group"] = (out.resolve().name + (f" {folder_name(shared)}" if shared else ""))[:128]

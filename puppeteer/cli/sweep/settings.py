@@ -18,7 +18,7 @@ class Launcher(Section):
     """Runs at once. Those that call models go one at a time, so that no call is paid for twice."""
     max_runs: Annotated[int, Field(ge=1, le=MOST_RUNS)] = 100
     """A sweep of more runs is refused."""
-    partition: str | None = Field(None, pattern=r"^\S+$")
+    partition: str | None = Field(default=None, pattern=r"^\S+$")
     """On Slurm: by default, the cluster's own."""
     minutes: PositiveInt = 240
     """On Slurm: the time limit of a run."""
@@ -28,7 +28,7 @@ class Launcher(Section):
     """On Slurm: the GPUs for a run."""
     memory_gb: PositiveInt = 8
     """On Slurm: the memory for a run."""
-    options: dict[Annotated[str, Field(pattern=r"^[a-z][a-z_-]*$")], StrictBool | Line] = Field({})
+    options: dict[Annotated[str, Field(pattern=r"^[a-z][a-z_-]*$")], StrictBool | Line] = Field(default={})
     """On Slurm: other options of sbatch, as in 'launcher.options={account:lab,constraint:h100}'."""
     setup: str | None = None
     """On Slurm: shell commands to run first, such as 'module load cuda'."""

@@ -10,6 +10,7 @@ from filelock import FileLock
 from scipy import stats
 
 from puppeteer.cli.sweep.folder import FORMAT_VERSION, LOG, SUMMARY_JSON, SUMMARY_TEXT, Run, read_outcome, read_plan
+from puppeteer.evaluation.text import aligned
 from puppeteer.router.files import write_text
 
 
@@ -68,14 +69,15 @@ def _ranking(ranking: dict[str, Any], out: Path) -> list[str]:
     weights = ", ".join(f"{weight:g}" for weight in ranking["cost_weights"])
     scope = f"{ranking['env']}{label}: {ranking['tasks']:,} validation tasks; means over the cost weights {weights}."
     rows = ranking["settings"]
-    width = max(len("all runs"), *(len(row["setting"]) for row in rows))
-    table = [f"{'setting':<{width}}  seeds  quality    cost  utility     sd"] + [
-        f"{row['setting'] or 'all runs':<{width}}  {len(row['runs']):>5}  {100 * row['quality']:>7.1f}  "
-        f"{row['cost']:>6.3f}  {row['utility']:>7.2f}  {'-' if row['sd'] is None else format(row['sd'], '.2f'):>5}"
-        for row in rows
-    ]
+    table = aligned([("setting", "seeds", "quality", "cost", "utility", "sd"), *map(_cells, rows)])
     best = f"The first row's best run, with test figures in its report: {out / rows[0]['runs'][0]['folder']}"
     return [scope, "\n".join(table), f"{_lead(*rows[:2])}\n{best}" if rows[1:] else best]
+
+
+def _cells(row: dict[str, Any]) -> tuple[str, ...]:
+    figures = f"{100 * row['quality']:.1f}", f"{row['cost']:.3f}", f"{row['utility']:.2f}"
+    spread = "-" if row["sd"] is None else f"{row['sd']:.2f}"
+    return row["setting"] or "all runs", str(len(row["runs"])), *figures, spread
 
 
 def _lead(first: dict[str, Any], second: dict[str, Any]) -> str:

@@ -11,7 +11,7 @@ from puppeteer.evaluation.pipeline import Splits
 from puppeteer.pool.environment import Environment
 from puppeteer.recording.replay import read_recorded
 from puppeteer.rollout.prepare import hash_questions
-from puppeteer.router import BaseRouter, Router
+from puppeteer.router import Router
 from puppeteer.router.pipelines.router import PipelineRouter
 from puppeteer.tasks.task import in_hash_order
 from puppeteer.training.settings import TrainSettings
@@ -21,13 +21,13 @@ def standing(settings: TrainSettings, env: Environment, folder: Path) -> dict[st
     """`validation` and the `yardstick` that runs must share to be compared by it, or else `why` there is none."""
     if settings.folds:
         return {"why": "folds= measures on every task, the test split included, and leaves none to rank on"}
-    router: BaseRouter = Router.load(folder)
+    router: Router | PipelineRouter = Router.load(folder)
     questions = hash_questions(_validation_questions(settings, env))
     if not len(questions) or not router.curve:
         return {"why": "there is no validation task to rank on; give some tasks the split validation, and record them"}
     if settings.warm_start and np.isin(questions, Router.load(settings.warm_start).trained_on).mean() > 0.05:
         return {"why": "the router in warm_start was trained on these validation tasks"}
-    unit = router.pipeline.cost_unit if isinstance(router, PipelineRouter) else Router.load(folder).pool.cost_unit
+    unit = router.pipeline.cost_unit if isinstance(router, PipelineRouter) else router.pool.cost_unit
     weights, (measured_at, qualities, spends) = np.array(settings.eval.cost_weights), np.array(router.curve).T
     quality, cost = np.interp(weights, measured_at, qualities), np.interp(weights, measured_at, spends) / unit
     return {

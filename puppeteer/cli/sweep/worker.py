@@ -34,6 +34,9 @@ def work(out: Path, run: Run) -> bool:
         print(f"error: {message(error)}" if is_expected(error) else traceback.format_exc(), file=sys.stderr)
         write_outcome(out, run, "failed", why=message(error))
         return False
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return False
     finally:
         summarise(out)
 
