@@ -114,9 +114,10 @@ def encoding(encoder: str, device: str, compiled: bool, batches: int = 48) -> di
     transformer = Transformer(EncoderSettings(encoder=encoder, compile=compiled), device)
     left, right = torch.randn(2, size, size, device=device, dtype=torch.bfloat16 if transformer.bf16 else None)
     ceiling = 2 * size**3 / median([timed(lambda: left @ right, device) for _ in range(13)][3:])
-    rng, count = np.random.default_rng(int(compiled)), batches * transformer.batch_tokens() // 96
-    transformer.vectors(made_up_texts(count // 3, (64, 129), rng))  # compiles, and wakes the card
+    rng, count = np.random.default_rng(0), batches * transformer.batch_tokens() // 96
     texts = made_up_texts(count, (64, 129), rng)
+    # Past the cache. It wakes the card, and compiles for every kind of batch that will be timed.
+    list(transformer.encode(texts if compiled else texts[::8]))
     seconds = timed(lambda: transformer.vectors(texts), device)
     tokens = sum(map(len, transformer.tokenizer(texts)))
     layers = (layer for name, layer in transformer.pooled.named_modules() if "pooler" not in name)
@@ -136,8 +137,9 @@ def stock_rate(replay: Replay, transformer: Transformer) -> float:
     reading = {"transformer": transformer, "tokens": transformer.tokenizer(env.texts), "slots": replay.pool.last_k + 1}
     # ortho_init would overwrite the encoder's weights.
     options = {"features_extractor_class": TranscriptExtractor, "features_extractor_kwargs": reading, "ortho_init": 0}
-    # With gradients, all of a minibatch's activations are held at once.
-    batch = copies * per_copy // 2 if transformer.frozen else max(transformer.batch_tokens() // 256, 16)
+    # With gradients, all of a minibatch's activations are held at once. A power of two leaves no minibatch of one
+    # sample, which would give NaN.
+    batch = copies * per_copy // 2 if transformer.frozen else 2 ** max(int(np.log2(transformer.batch_tokens())) - 8, 4)
     epochs = Training().algorithm.epochs
     model = MaskablePPO(
         "MlpPolicy", env, 3e-4, per_copy, batch, epochs, gamma=1.0, policy_kwargs=options, seed=0, device=device
@@ -148,22 +150,27 @@ def stock_rate(replay: Replay, transformer: Transformer) -> float:
 
 
 def training(replay: Replay, encoder: str, device: str, algorithm: dict[str, int]) -> dict[str, float]:
-    """Ours frozen is a whole run from an empty cache: encoding, heads, imitation, PPO and the held-out tasks."""
+    """Ours frozen is a whole run from an empty cache: encoding, heads, imitation, PPO and the held-out tasks.
+
+    Loading the encoder and converting it to ONNX are not timed. The network is on the CPU, as with device=auto.
+    """
     policy = {"kind": "transformer", "encoder": encoder}
     settings = Training.model_validate({"device": device, "policy": policy, "algorithm": algorithm})
     transformer = transformer_for(settings)
     assert transformer
-    trainer = Trainer(replay, settings, transformer)
+    trainer = Trainer(replay, settings.model_copy(update={"device": "cpu"}), transformer)
     ours = timed(trainer.fit, device)
     figures = {"seconds": ours, "steps_per_second": trainer.learner.num_timesteps / ours}
     figures["stock_steps_per_second"] = stock_rate(replay, transformer)
 
-    tuning = {"policy": policy | {"finetune": "ppo", "joint": False, "ppo_rounds": 3}, "algorithm": {"rounds": 3}}
+    tuning = {"policy": policy | {"finetune": "ppo", "joint": False, "ppo_rounds": 4}, "algorithm": {"rounds": 4}}
     settings, learner = Training.model_validate(tuning), trainer.learner
-    learner.algorithm, learner.round, learner.num_timesteps = settings.algorithm, 0, 0
+    learner.algorithm, learner.round = settings.algorithm, 0
     with ExitStack() as stack:
         rounds = EncoderRounds(Encoding(replay, settings, transformer, None, stack), settings, learner, stack)
         with one_thread():
+            rounds.play_round()  # loads the backward pass's kernels
+            learner.num_timesteps = 0
             seconds = timed(lambda: [rounds.play_round() for _ in range(3)], device)
         figures["lora_steps_per_second"] = learner.num_timesteps / seconds
         figures["lora_stock_steps_per_second"] = stock_rate(replay, transformer)

@@ -22,12 +22,12 @@ _TOLERANCE = 1e-3  # of the distance between vectors of length 1; rounding gives
 
 def converted(transformer: Transformer) -> Encoder:
     """As it is now, with any LoRA weights. A frozen one is converted once, and kept in the cache."""
+    kept = cache_folder(transformer.identity) / "onnx"
     if not transformer.frozen:
-        scratch = tempfile.TemporaryDirectory()
+        scratch = tempfile.TemporaryDirectory(dir=kept.parent)  # the system's own may be too small for a model
         encoder = _written(transformer, Path(scratch.name))
         weakref.finalize(encoder, scratch.cleanup)
         return encoder
-    kept = cache_folder(transformer.identity) / "onnx"
     if not kept.exists():
         with tempfile.TemporaryDirectory(dir=kept.parent) as folder:
             _written(transformer, Path(folder) / kept.name)
@@ -49,8 +49,7 @@ def _written(transformer: Transformer, folder: Path) -> Encoder:
     (folder / TOKENIZER).write_text(transformer.tokenizer.definition, "utf-8")
     (folder / GRAPH_WEIGHTS).touch()
     try:
-        example, length = torch.arange(5, 10)[None], {1: torch.export.Dim.DYNAMIC}
-        traced(transformer.pooled.cpu(), (example,), [INPUT], OUTPUT, length).save(folder / GRAPH, external_data=True)
+        _save_graph(transformer, folder / GRAPH)
         encoder = _opened(transformer, folder)
         texts = ["", "7", *(" ".join(["Is 17 × 6 = 102?"] * count) + " So" * count for count in (1, 6, 7, most))]
         found = encoder(texts)
@@ -61,9 +60,16 @@ def _written(transformer: Transformer, folder: Path) -> Encoder:
         raise PuppeteerError(
             f"{name} cannot be converted to ONNX, which a router runs ({reason}); choose another policy.encoder"
         ) from error
-    finally:
-        transformer.pooled.to(transformer.device)
     wanted = encoded_once(lambda new: transformer.encode(new, exact=True), transformer.width, texts, None)
     if not np.linalg.norm(found - wanted, axis=1).max() < _TOLERANCE:
         raise PuppeteerError(f"as ONNX, {name} gives other vectors than under torch; choose another policy.encoder")
     return encoder
+
+
+def _save_graph(transformer: Transformer, path: Path) -> None:
+    """Traced on the CPU, where it will run. A GPU has its weights back before onnxruntime loads a second copy."""
+    example, length = torch.arange(5, 10)[None], {1: torch.export.Dim.DYNAMIC}
+    try:
+        traced(transformer.pooled.cpu(), (example,), [INPUT], OUTPUT, length).save(path, external_data=True)
+    finally:
+        transformer.pooled.to(transformer.device)

@@ -21,6 +21,14 @@ def has_bf16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
 
 
+def free_bytes(device: torch.device) -> int | None:
+    """What a GPU has left for this process, as a model server or another run may share it. None for the CPU."""
+    if device.type != "cuda":
+        return None
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(device)[0]
+
+
 @contextmanager
 def memory_for(work: str, fix: str) -> Iterator[None]:
     try:

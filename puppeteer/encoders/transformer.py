@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from puppeteer.encoders.cache import cache_folder, encoded_once
-from puppeteer.encoders.devices import chosen_device, has_bf16, memory_for, on_threads
+from puppeteer.encoders.devices import chosen_device, free_bytes, has_bf16, memory_for, on_threads
 from puppeteer.encoders.loading import identity, load
 from puppeteer.encoders.settings import EncoderSettings
 from puppeteer.router.encoder import Tokenizer
@@ -22,6 +23,9 @@ _CPU_TOKENS, _MOST_TOKENS = 2048, 65536  # in a batch: a CPU's caches hold the f
 _BYTES = 128  # of activations, for a token, a layer and a unit of the model's width; on the safe side
 _BATCHES = 16  # of full-length texts, between two transfers from the device
 _FILL = 0.8  # no text in a batch is shorter than this share of the longest
+_GPU_PADDING = 2048  # but on a GPU, this many tokens of padding cost less than launching one more batch
+# Not cuDNN's, which builds a plan for each new shape: here nearly every batch has its own.
+_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Pooled(torch.nn.Module):
@@ -59,6 +63,11 @@ class Transformer:
             self.identity = identity(model, FORMAT_VERSION, definition, settings.max_tokens)
             self.width, causal = self._probe(model)
             self.pooled = Pooled(model, causal).eval().to(self.device)
+        self._free = free_bytes(self.device)
+        if self.device.type == "cuda":
+            torch.set_float32_matmul_precision(
+                "highest"
+            )  # some containers default to TF32, which no router would match
         self.bf16 = has_bf16(self.device) if settings.precision == "auto" else settings.precision == "bf16"
         self.frozen = True  # false while it has LoRA weights
         self._compiled = torch.compile(self.pooled, dynamic=True) if settings.compile else self.pooled
@@ -104,27 +113,29 @@ class Transformer:
         return (tensor.pin_memory() if self.device.type == "cuda" else tensor).to(self.device, non_blocking=True)
 
     def batch_tokens(self) -> int:
-        if self.settings.batch_tokens or self.device.type != "cuda":
+        if self.settings.batch_tokens or self._free is None:
             return self.settings.batch_tokens or _CPU_TOKENS
-        weights = sum(weight.nbytes for weight in self.pooled.parameters())
-        # Autocast makes bf16 copies of the weights, and a backward pass keeps them and every layer's activations.
-        room = 0.7 * torch.cuda.get_device_properties(self.device).total_memory - 1.5 * weights
-        training = not self.frozen and torch.is_grad_enabled()
-        layers = getattr(self.pooled.model.config, "num_hidden_layers", 32) if training else 2
+        room, layers = 0.7 * self._free, 2
+        if not self.frozen and torch.is_grad_enabled():
+            # A backward pass keeps every layer's activations, and the bf16 copies that autocast makes of the weights.
+            room -= self.bf16 * sum(weight.nbytes for weight in self.pooled.parameters()) / 2
+            layers = getattr(self.pooled.model.config, "num_hidden_layers", 32)
         return int(np.clip(room / (_BYTES * self.width * layers), self.settings.max_tokens, _MOST_TOKENS))
 
     def batches(self, tokens: Sequence[list[int]], exact: bool = False) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
-        """Indices of tokenised texts, with their vectors on the device. Nothing here waits for the device."""
+        """Indices of tokenised texts, with their vectors on the device."""
         lengths, most = np.array(list(map(len, tokens))), self.batch_tokens()
         run, left = self._compiled if self.frozen and not exact else self.pooled, np.argsort(-lengths, stable=True)
+        spare = 0 if self._free is None else _GPU_PADDING
         while len(left):
             longest = lengths[left[0]]
             at = left[: max(most // longest, 1)]
-            at = at[lengths[at] >= _FILL * longest]
+            at = at[(lengths[at] >= _FILL * longest) | (np.cumsum(longest - lengths[at]) <= spare)]
             padded = np.zeros((len(at), longest), np.int64)
             for row, index in zip(padded, at, strict=True):
                 row[: lengths[index]] = tokens[index]
-            with torch.autocast(self.device.type, torch.bfloat16) if self.bf16 and not exact else nullcontext():
+            precision = torch.autocast(self.device.type, torch.bfloat16) if self.bf16 and not exact else nullcontext()
+            with precision, sdpa_kernel(_ATTENTION):
                 vectors = run(self.tensor(padded), None if lengths[at[-1]] == longest else self.tensor(lengths[at]))
             yield at, vectors
             left = left[len(at) :]
@@ -149,4 +160,5 @@ class Transformer:
         limit -= getattr(getattr(model, "embeddings", None), "padding_idx", -1) + 1
         if 0 < limit < settings.max_tokens:
             raise PuppeteerError(f"{settings.encoder} reads at most {limit} tokens; set policy.max_tokens={limit}")
-        return states.shape[2], bool(torch.allclose(states[0, :2], states[1, :2], rtol=1e-5, atol=1e-6))
+        # Not equality: two rows of a batch may be rounded differently, as in a mixture of experts.
+        return states.shape[2], bool((states[0, :2] - states[1, :2]).norm() < 1e-4 * states[0, :2].norm())

@@ -143,7 +143,7 @@ class GroupPPO(MaskablePPO):
         """The network and the optimiser's moments, as arrays."""
         moments = self.policy.optimizer.state
         return {"network": self.network.arrays(), **(self.tuner.snapshot() if self.tuner else {})} | {
-            f"moments of {name}": {key: value.cpu().numpy() for key, value in moments[weight].items()}
+            f"moments of {name}": {key: value.cpu().numpy().copy() for key, value in moments[weight].items()}
             for name, weight in self.network.weights.items()
             if weight in moments
         }

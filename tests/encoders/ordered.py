@@ -18,6 +18,7 @@ SHAPES = {
 }
 EASY, HARD = "box 12 red blue", "box 12 blue red"
 SOUND, UNSOUND = "So 5555 up down", "So 5555 down up"
+TEXTS = ["", "red", *(" ".join(WORDS * 9)[:size] + " up" for size in range(20, 200, 7))]
 
 
 def toy(folder, kind="llama"):

@@ -16,8 +16,7 @@ from puppeteer.encoders.lora import with_lora
 from puppeteer.encoders.settings import EncoderSettings
 from puppeteer.encoders.transformer import Pooled, Transformer
 from tests.encoders import ordered
-
-TEXTS = ["", "red", *(" ".join(ordered.WORDS * 9)[:size] + " up" for size in range(20, 200, 7))]
+from tests.encoders.ordered import TEXTS
 
 
 def loaded(encoder, **settings):
@@ -40,6 +39,13 @@ def test_a_batch_gives_each_text_the_state_that_it_has_alone(kind, causal, tmp_p
         states = transformer.pooled.model(input_ids=torch.tensor([tokens])).last_hidden_state[0]
         wanted = states[-1] if causal else states.mean(0)
         np.testing.assert_allclose(vector, wanted / wanted.norm(), atol=1e-5)
+
+
+def test_rounding_does_not_hide_that_a_model_is_causal(llama):
+    transformer = loaded(llama)
+    model = transformer.pooled.model
+    model.norm.register_forward_hook(lambda _, __, states: states + 1e-5 * torch.arange(2)[:, None, None])
+    assert transformer._probe(model) == (16, True)
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import torch
 from sb3_contrib import MaskablePPO
 from sb3_contrib.common.maskable.buffers import MaskableRolloutBuffer
 from stable_baselines3.common.logger import Logger
@@ -55,6 +54,6 @@ def test_a_gpu_that_is_not_there_is_an_error():
         chosen_device("cuda:99")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_training_on_a_gpu(two_cheap):
     assert pools.on_test(two_cheap, pools.trained(two_cheap, device="cuda"), 0.1).utility(0.1) > 95
