@@ -75,7 +75,7 @@ def pack(env: Environment, cluster: ClusterSpec, job: Job, callables: Mapping[st
 
 
 def _listed(env: Environment, cluster: ClusterSpec) -> dict[str, Path]:
-    paths = {}
+    paths: dict[str, Path] = {}
     for name in cluster.files:
         path = env.folder / name
         if not path.exists():

@@ -16,6 +16,7 @@ from puppeteer.pool.environment import Environment, load_environment
 from puppeteer.recording.caller import Caller, Store
 from puppeteer.rollout.live import agents_for, answer, router_for
 from puppeteer.router import BaseEpisode, BaseRouter, Router
+from puppeteer.router.batching import Batcher
 from puppeteer.router.callables import wait_for
 from puppeteer.router.errors import PuppeteerError
 
@@ -34,7 +35,7 @@ class Service:
 
     def __init__(self, router: BaseRouter, agents: Any, shared: Shared, log: IO[str] | None) -> None:
         self.router, self.agents, self.caller = router, agents, shared.caller
-        self._shared, self._log = shared, log
+        self._shared, self._log, self._batcher = shared, log, Batcher()
 
     async def ask(
         self, question: str, history: Sequence[Message] = (), max_tokens: int | None = None, **conditions: Any
@@ -46,9 +47,9 @@ class Service:
         self, episode: BaseEpisode, history: Sequence[Message] = (), max_tokens: int | None = None
     ) -> Answered:
         """The episode's budget is a hard cap. Raises Outage or SpendLimit only if no agent replied."""
-        visit, budget = Visit(self._shared, history, max_tokens), episode.state()["conditions"].get("budget")
+        visit, budget = Visit(self._shared, history, max_tokens), episode.condition("budget")
         left = None if budget is None else max(budget - episode.cost, 0)
-        await answer(episode, self.agents, cast(Caller, visit), left)
+        await answer(episode, self.agents, cast(Caller, visit), left, self._batcher.read_ahead)
         if visit.spend_limit and not episode.steps:
             raise visit.spend_limit
         if self._log:

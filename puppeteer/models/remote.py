@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import aiohttp
 import httpx2
@@ -20,6 +21,14 @@ from puppeteer.models.types import Reply, Request
 REST_SECONDS = 10.0  # how long a replica that failed is passed over
 CONNECT_SECONDS = 10.0
 _SENT_HEADERS = ("host", "accept", "accept-encoding", "content-type", "content-length", "user-agent")
+_certificates = cache(httpx2.create_ssl_context)  # slow to load, and the same for every model
+
+
+class _Client(openai.AsyncOpenAI):
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        """The usual ones describe this machine, and merging them takes a sixth of a call's CPU time."""
+        return {"accept": "application/json", "content-type": "application/json", "user-agent": self.user_agent}
 
 
 @dataclass
@@ -48,13 +57,15 @@ class RemoteModel:
     def _client(self, url: str) -> openai.AsyncOpenAI:
         # aiohttp's transport, because the default one spends more time on each call the more connections it holds.
         transport = openai.DefaultAioHttpClient(
+            verify=_certificates(),
             follow_redirects=False,
             trust_env=not is_local(url),  # a proxy would carry local traffic off the machine
             limits=httpx2.Limits(max_connections=2**16, keepalive_expiry=2),  # servers often hang up after 5 s
             event_hooks={"request": [self._set_headers]},
         )
+        transport.headers.clear()  # aiohttp adds its own
         timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS)
-        return openai.AsyncOpenAI(base_url=url, api_key="unused", max_retries=0, timeout=timeout, http_client=transport)
+        return _Client(base_url=url, api_key="unused", max_retries=0, timeout=timeout, http_client=transport)
 
     async def _set_headers(self, request: httpx2.Request) -> None:
         """The client adds credentials from OPENAI_* variables, which were not configured for this server."""

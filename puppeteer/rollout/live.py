@@ -14,7 +14,7 @@ from puppeteer.router import BaseEpisode, BaseRouter, Call, Router, Step
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.pipelines.pipeline import STYLES
 from puppeteer.router.pipelines.router import PipelineRouter
-from puppeteer.router.running import run_episode
+from puppeteer.router.running import ReadAhead, read_ahead, run_episode
 
 __all__ = ["agents_for", "answer", "router_for", "run_episode", "together"]
 
@@ -47,7 +47,11 @@ def agents_for(router: BaseRouter, env: Environment) -> dict[str, Agent]:
 
 
 async def answer(
-    episode: BaseEpisode, agents: Mapping[str, Agent], caller: Caller, budget: float | None = None
+    episode: BaseEpisode,
+    agents: Mapping[str, Agent],
+    caller: Caller,
+    budget: float | None = None,
+    ahead: ReadAhead = read_ahead,
 ) -> None:
     """Run an episode in use. `budget` is a hard cap. An agent that fails or might pass the cap is done without."""
     cap = None if budget is None else Budget(budget)
@@ -61,6 +65,6 @@ async def answer(
             outages.extend([failure] if isinstance(failure, Outage) else [])
             return None
 
-    await run_episode(episode, perform)
+    await run_episode(episode, perform, ahead)
     if outages and not episode.steps:
         raise outages[-1]

@@ -159,6 +159,10 @@ class BaseEpisode(ABC):
             explained.append(Decision(names[action], legal, masked, path))
         return explained
 
+    def condition(self, name: str) -> Any:
+        """An argument of the router's `start`, such as the budget."""
+        return self.origin["conditions"].get(name) if self.origin else None
+
     def state(self) -> dict[str, Any]:
         """Plain JSON values, from which the router's `resume` goes on. They include the question and the replies."""
         if self.origin is None:

@@ -103,6 +103,14 @@ class State:
         """A copy of some episodes, by their indices, which may repeat."""
         return type(self)(*(array.take(episodes, 0) for array in vars(self).values()))
 
+    def only(self, episode: int) -> Self:
+        """A batch of one that shares these arrays."""
+        return type(self)(*[array[episode : episode + 1] for array in vars(self).values()])
+
+    @classmethod
+    def joined(cls, batches: Iterable[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*(vars(batch).values() for batch in batches), strict=True)))
+
 
 def start(
     pool: Pool,

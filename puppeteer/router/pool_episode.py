@@ -1,10 +1,10 @@
 """An episode of the pool workflow: one path or several, each calling agents until it stops with an answer."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
@@ -19,8 +19,6 @@ from .network import View
 from .paths import branch, winner
 from .pool import Pool, State
 
-_ONLY = np.zeros(1, np.intp)  # the one episode of a batch of one
-
 
 @dataclass
 class _Node:
@@ -32,7 +30,7 @@ class _Node:
     unread: bool = False  # of a start: the encoder has yet to read the question, which `read_ahead` may do meanwhile
 
     def copy(self) -> "_Node":
-        return _Node(self.state.take(_ONLY))
+        return _Node(State.joined([self.state]))
 
 
 @dataclass
@@ -44,6 +42,14 @@ class _Path:
     @property
     def state(self) -> State:
         return self.node.state
+
+
+class Move(NamedTuple):
+    """A step that is about to be taken from a node; with no step, the node itself."""
+
+    episode: "Episode"
+    node: _Node
+    step: Step | None
 
 
 class Episode(BaseEpisode):
@@ -83,10 +89,18 @@ class Episode(BaseEpisode):
             if step and step.answer:
                 await in_background(heads.of_replies, [self.question], [step.text], np.zeros(1))
 
-    def next_calls(self) -> list[Call]:
+    def move(self, call: Call | None = None, step: Step | None = None) -> Move:
+        """For `work_out`: the start, or a call's reply."""
+        self._read_question()
+        return Move(self, self._paths[call.path].node if call else self._root, step)
+
+    def _read_question(self) -> None:
         if self._root.unread and (heads := self.estimates.heads):
             self._root.state.prior = heads.of_questions([self.question], self._prior)
             self._root.unread = False
+
+    def next_calls(self) -> list[Call]:
+        self._read_question()
         if len(self._paths) > 1 and all(path.action is None and not path.steps for path in self._paths):
             branch(self.pool, workflow.legal(self.pool, self._paths[0].state), len(self._paths), self._decide)
         for index, path in enumerate(self._paths):
@@ -119,29 +133,17 @@ class Episode(BaseEpisode):
         return self._choose(seen)
 
     def _apply(self, call: Call, step: Step | None) -> None:
-        path, agent = self._paths[call.path], np.array([self.pool.index(call.agent)])
+        path = self._paths[call.path]
         path.action = None
         if step is None:
             for other in self._paths:
                 other.node = other.node.copy()
-                other.state.available[0, agent] = False
+                other.state.available[0, self.pool.index(call.agent)] = False
             return
         if step not in path.node.after:
-            path.node.after[step] = self._observed(path.node, agent, step)
+            path.node.after[step] = _Node(_observed([Move(self, path.node, step)]))
         path.node = path.node.after[step]
         path.steps.append(step)
-
-    def _observed(self, before: _Node, agent: np.ndarray, step: Step) -> _Node:
-        pool, node, evidence = self.pool, before.copy(), np.zeros(1)
-        if step.answer:
-            prior = self._prior[0, agent]
-            evidence = self.estimates.of_replies([step.text], [step.answer], agent, prior, [self.question], _ONLY)
-            if heads := self.estimates.heads:
-                evidence = heads.of_replies([self.question], [step.text], evidence)
-        signed = np.array([signature(step.answer, pool.extractor)], np.uint64)
-        paid = np.array([step.cost / pool.cost_unit])
-        workflow.observe(pool, node.state, agent, signed, self.estimates.skill[agent], evidence, paid)
-        return node
 
     def _returned(self) -> Step | None:
         steps = [
@@ -171,6 +173,36 @@ class Episode(BaseEpisode):
 
     def _read(self, call: Call, reply: str, answer: str | None) -> str | None:
         return answer_in(self.pool, call.agent, reply, answer)
+
+
+def work_out(moves: Sequence[Move]) -> None:
+    """Do in one batch what these episodes of one router would each do next: read a reply, and view the new state."""
+    nodes = [move.node for move in moves if not move.step]
+    states = [node.state for node in nodes]
+    if replies := [move for move in moves if move.step]:
+        states.append(after := _observed(replies))
+        for index, (_, node, step) in enumerate(replies):
+            nodes.append(node.after.setdefault(cast(Step, step), _Node(after.only(index))))
+    seen = view(moves[0].episode.pool, moves[0].episode.estimates, State.joined(states))
+    for index, node in enumerate(nodes):
+        node.seen = View(*[array[index : index + 1] for array in seen])
+
+
+def _observed(moves: Sequence[Move]) -> State:
+    pool, estimates = moves[0].episode.pool, moves[0].episode.estimates
+    steps = [cast(Step, move.step) for move in moves]
+    state, evidence = State.joined(move.node.state for move in moves), np.zeros(len(moves))
+    agent = np.array([pool.index(step.agent) for step in steps])
+    if read := [index for index, step in enumerate(steps) if step.answer]:
+        questions = [moves[index].episode.question for index in read]
+        texts, answers = [steps[index].text for index in read], [steps[index].answer or "" for index in read]
+        prior = np.array([moves[index].episode._prior[0, agent[index]] for index in read])
+        logits = estimates.of_replies(texts, answers, agent[read], prior, questions, np.arange(len(read)))
+        evidence[read] = estimates.heads.of_replies(questions, texts, logits) if estimates.heads else logits
+    signed = np.array([signature(step.answer, pool.extractor) for step in steps], np.uint64)
+    paid = np.array([step.cost / pool.cost_unit for step in steps])
+    workflow.observe(pool, state, agent, signed, estimates.skill[agent], evidence, paid)
+    return state
 
 
 def answer_in(pool: Pool, agent: str, reply: str, answer: str | None) -> str | None:

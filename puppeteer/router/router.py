@@ -100,7 +100,7 @@ class BaseRouter(ABC):
     async def arun(self, question: str, agents: Mapping[str, AgentFunction], **conditions: Any) -> BaseEpisode:
         """A whole episode over a function for each agent; see callables.py. `conditions` are those of `start`."""
         episode = self.start(question, **conditions)
-        check_agents(self.agents, agents, episode.state()["conditions"].get("unavailable", ()))
+        check_agents(self.agents, agents, episode.condition("unavailable") or ())
         await finish(episode, agents)
         return episode
 

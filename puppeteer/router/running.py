@@ -7,15 +7,16 @@ from .episode import BaseEpisode, Call, Step
 from .pool_episode import Episode
 
 Perform = Callable[[Call], Awaitable[Step | None]]
+ReadAhead = Callable[[BaseEpisode, Call | None, Step | None], Awaitable[None]]
 
 
-async def read_ahead(episode: BaseEpisode, step: Step | None = None) -> None:
+async def read_ahead(episode: BaseEpisode, call: Call | None = None, step: Step | None = None) -> None:
     """Let an encoder read the question and this step on its own thread, so that deciding will not block the loop."""
     if isinstance(episode, Episode):
         await episode.read_ahead(step)
 
 
-async def run_episode(episode: BaseEpisode, perform: Perform) -> None:
+async def run_episode(episode: BaseEpisode, perform: Perform, ahead: ReadAhead = read_ahead) -> None:
     """Make an episode's calls until it is over. Where `perform` gives None, the episode goes on without that agent.
 
     The first error cancels the other calls, and is raised as it is.
@@ -23,7 +24,7 @@ async def run_episode(episode: BaseEpisode, perform: Perform) -> None:
 
     async def follow(call: Call) -> None:
         step = await perform(call)
-        await read_ahead(episode, step)
+        await ahead(episode, call, step)
         if call not in episode.next_calls():
             return  # another call's result has made this one needless
         if step:
@@ -34,7 +35,7 @@ async def run_episode(episode: BaseEpisode, perform: Perform) -> None:
 
     asked: list[Call] = []
     tasks: set[asyncio.Task[None]] = set()
-    await read_ahead(episode)
+    await ahead(episode, None, None)
     try:
         while calls := episode.next_calls():
             new = [call for call in calls if call not in asked]

@@ -40,7 +40,6 @@ def create_app(
             metrics.answers.labels(chosen.agent).inc()
         return chat.completion(answered, settings.name, _unread(service, episode))
 
-    @app.post("/v1/chat/completions")
     async def complete(request: Request) -> Response:
         if service is None:
             raise Refusal(404, "no_agents", "this server was started without env=, so it offers only /v1/decide")
@@ -63,7 +62,6 @@ def create_app(
         headers = {"cache-control": "no-cache", "x-accel-buffering": "no"}
         return StreamingResponse(_stream(work, asked), headers=headers, media_type="text/event-stream")
 
-    @app.post("/v1/decide")
     async def decision(request: Request) -> Response:
         asked = DecideRequest.model_validate_json(await read_body(request, settings.max_bytes))
         return json_response(decide(router, asked, settings))
@@ -85,6 +83,9 @@ def create_app(
     async def measured() -> Response:
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
+    # Plain routes, as these two read their own bodies, and FastAPI's search for parameters would only cost time.
+    app.add_route("/v1/chat/completions", complete, ["POST"])
+    app.add_route("/v1/decide", decision, ["POST"])
     app.add_middleware(Gate, settings, key, metrics, {getattr(route, "path", "") for route in app.routes})
     return app
 
