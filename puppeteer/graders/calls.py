@@ -41,7 +41,7 @@ _PURE_MODULES = re.compile(
     "numbers|operator|queue|string|struct|textwrap|typing|unicodedata"
 )
 _VERDICT = re.compile(
-    r"\bscore[*_\" ]{0,4}[:=][\s*_\"]{0,6}(\d{1,3}(?:\.\d{1,3})?)(?:\*{0,2} ?(?:/|out of) ?(\d{1,3}))?", re.I
+    r"\bscore[*_\" ]{0,4}[:=][\s*_\"\[]{0,6}(\d{1,3}(?:\.\d{1,3})?)(?:\*{0,2} ?\(?(?:/|out of) ?(\d{1,3}))?", re.I
 )
 _TAG = re.compile(r"<(/?(?:question|reference|submission))>", re.I)
 

@@ -22,22 +22,29 @@ _SIGNED_CHARACTERS = 20_000
 _UNSPACED = "\\u0e00-\\u0eff\\u3040-\\u30ff\\u3400-\\u9fff"  # Thai, Lao, Japanese and Chinese: a character is a word
 _WORD = rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+"
 
-_LETTER = r"(?:[\s*_$(\[{\"'`]|\\(?:text(?:bf)?|math(?:rm|bf))\{|\\\(){0,9}(?:(?i:option|choice|letter) [(*]{0,3})?"
+_LETTER = r"(?:[\s*_$(\[{<\"'`“‘]|\\(?:text(?:bf)?|math(?:rm|bf))\{|\\\(){0,9}(?:(?i:option|choice|letter) [(*]{0,3})?"
 # "A" and "I" are words too. They name an option only before a word that cannot follow the article or the pronoun.
 _AFTER_LETTER = "(?:because|since|or|and|as|but|which|given|based|due|with|for|in|by|is|so|here|only|the|according)"
+_ADVERB = "(?:(?:either|probably|(?:most )?likely|clearly|therefore|indeed|thus) )?"
 _CHOICE = re.compile(
-    rf"(?:(?:either|probably|likely|clearly|therefore) )?{_LETTER}"
+    rf"{_ADVERB}{_LETTER}"
     rf"(?:([A-Z])(?![\w'’]|(?<=N)/A|(?<=[AI]) (?!{_AFTER_LETTER}\b)[a-z]{{2}})"
     r"|([a-z])(?=[)*]|\.(?!\w)|\s{0,9}$| or [a-z]\b))"
 )
 _BARE_CHOICE = re.compile(
-    rf"{_LETTER}(?:([A-Z])(?:[.):\]*]{{1,3}}\s|\)? is (?:the )?(?:correct|right)|\n)"
+    rf"{_LETTER}(?:([A-Z])(?:[.):\]*]{{1,3}}\s|\)? is (?:the )?(?:correct|right)|\n| [-–—] [^\W\d]{{2}}|, because)"
     r"|([A-Za-z])(?:\) |[\s.):\]*}$]{0,9}$))"
 )
 _OPTION_MARKER = re.compile(
     r"(?:correct|best|right) (?:option|choice)[* ]{0,3}(?:is\b:?|:)|\bI(?:'ll| will| would)? (?:choose|pick|go with)",
     re.I,
 )
+_NAMED = re.compile(r"(?<!not )\((?:[Oo]ption )?([A-Z])\)")  # "Paris (B)"
+_ENDORSED = re.compile(
+    r"(?:\b(?:[Oo]ption|[Cc]hoice) [(*]{0,3}|\()([A-Z])[)*]{0,3} is (?:the )?(?:correct|right|best)\b"
+)
+_CONCLUSION = r"[\s*]{0,4}(?:(?i:so|thus|hence|therefore),? )?"
+_LAST_LETTER = re.compile(rf"(?:\n\n{_CONCLUSION}|\b(?:So|Thus|Hence|Therefore),? )[(*]{{0,3}}([A-Z])[.)*]{{0,4}}$")
 _OR = re.compile(
     r"[\s)*,]{0,4}(?:(?:or|and/or)\s(?:(?:maybe|possibly|perhaps) )?|/)"
     r"|[)*]{0,3}(?:,| and) (?=[(*]{0,3}[A-Z][)*]{0,3}(?:[.,]|$| or | and ))"  # "B and C", but not "B, C is wrong"
@@ -45,19 +52,34 @@ _OR = re.compile(
 # Normalising sorts each run of accents in quadratic time, so a run that no language has is taken in parts.
 _ACCENTS = re.compile(r"((?:[^\w\x00-\x7f]|[\uff9e\uff9f]){64})")
 _YES_NO = r"(?:(yes|true)|no(?! (?:one|idea|way to|answer|doubt)\b)|false)\b(?![-'’]\w)"
+_VERDICT = re.compile(
+    rf"{_ADVERB}(?:\W|\\(?:text|math)[a-z]{{0,2}}\{{){{0,9}}{_YES_NO}"
+    r"(?P<hedge> ?(?:or|and|/) ?(?:yes|no|true|false)\b)?",
+    re.I,
+)
+_LAST_WORD = re.compile(rf"(?:[.,:\n]|\bso)[\s*]{{0,4}}{_YES_NO}[.!*]{{0,4}}$", re.I)
+_LAST_VERDICT = re.compile(rf"{_CONCLUSION}\*{{0,2}}{_YES_NO}\*{{0,2}}[,.]", re.I)
+_AROUND = " \n*\"'`“”‘«»"
 
 
 def choice(reply: str) -> str | None:
-    """An option's letter: the stated one, or the one that the reply consists of or starts with."""
+    """An option's letter: the stated one, or the one that the reply starts or ends with, or alone calls correct."""
     text = visible(reply)
-    for passage in stated(text):
+    passages = stated(text)
+    for passage in passages:
         if letter := _letter(passage):
             return letter
     for marker in reversed(list(_OPTION_MARKER.finditer(text))[-8:]):
         if letter := _letter(text[marker.end() : marker.end() + 200]):
             return letter
     bare = _BARE_CHOICE.match(text)
-    return (bare[1] or bare[2]).upper() if bare else None
+    first = (bare[1] or bare[2]).upper() if bare else None
+    if first and not (first == "A" and re.search(r"\n[(*]{0,3}B[.):]", text)):  # else it may go through the options
+        return first
+    for named in (*map(_NAMED.findall, passages[:1]), _LAST_LETTER.findall(text[-40:]), _ENDORSED.findall(text)):
+        if len(set(named)) == 1:
+            return str(named[0])
+    return first
 
 
 def _letter(passage: str) -> str | None:
@@ -74,21 +96,22 @@ def _letter(passage: str) -> str | None:
 def yes_no(reply: str) -> str | None:
     """`yes` or `no`: the stated one, or the one that the reply starts with, or the one that is its last sentence."""
     text = visible(reply)
-    for passage in [*stated(text), text]:
-        if word := re.match(
-            rf"(?:\W|\\text\{{){{0,9}}{_YES_NO}( ?(?:or|and|/) ?(?:yes|no|true|false)\b)?", passage, re.I
-        ):
-            return "yes or no" if word[2] else "yes" if word[1] else "no"
-    word = re.search(rf"(?:[.,:\n]|\bso)[\s*]{{0,4}}{_YES_NO}[.!*]{{0,4}}$", text[-40:], re.I)
-    return None if not word else "yes" if word[1] else "no"
+    opening = _VERDICT.match(text)
+    closing = _LAST_WORD.search(text[-40:]) or _LAST_VERDICT.match(text.rpartition("\n")[2])
+    if opening and closing and re.match(r" \w", text[opening.end() :]):  # "No mammal flies but the bat, so yes."
+        opening = None
+    word = next(filter(None, (*map(_VERDICT.match, stated(text)), opening, closing)), None)
+    return None if not word else "yes or no" if word.lastgroup == "hedge" else "yes" if word[1] else "no"
 
 
 def exact(reply: str) -> str | None:
     """The stated answer, or else the whole reply, without case, articles or the punctuation around it."""
     text = visible(reply)
-    parts = _ACCENTS.split(next(iter(stated(text)), text))
+    if passages := stated(text):
+        text = re.sub(r"\\text(?:bf)?\{([^{}]{0,500})\}", r"\1", passages[0])
+    parts = _ACCENTS.split(text)
     text = "".join(unicodedata.normalize("NFKC", part) for part in parts).casefold().replace("’", "'")
-    words = text.lstrip(" \n*\"'`“”").rstrip(" \n.!*\"'`“”").split()
+    words = text.lstrip(_AROUND).rstrip(f"{_AROUND}.,!。").split()
     # "a" is an article only before another word: "vitamin a" is not "vitamin".
     return " ".join([word for word in words[:-1] if word not in ("a", "an", "the")] + words[-1:]) or None
 

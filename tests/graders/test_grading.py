@@ -80,7 +80,7 @@ def test_the_best_alias_counts(tmp_path):
 
 def test_a_missing_math_library_is_reported_before_any_call(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "math_verify", None)
-    with pytest.raises(PuppeteerError, match=r"puppeteer-rl\[math\]"):
+    with pytest.raises(PuppeteerError, match="`math` extra"):
         load_grader(TasksSpec(path="t.csv", grader="math"), tmp_path, {})
 
 
