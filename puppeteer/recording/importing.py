@@ -71,7 +71,7 @@ def import_table(
     columns: Mapping[str, str] | None = None,
 ) -> Imported:
     """Make the environment `out` from a file with a row per call. `columns` maps our names to the file's."""
-    table = read_table(path, logs.REQUIRED, logs.OPTIONAL, columns)
+    table = logs.without_json_quotes(read_table(path, logs.REQUIRED, logs.OPTIONAL, columns))
     refuse_mishaps(table)
     return _import(table, out, grader, prices or {})
 
@@ -83,7 +83,7 @@ def import_calls(calls: pl.DataFrame, out: Path, grader: str | None = None, pric
 
 
 def _import(table: Table, out: Path, grader: str | None, prices: Prices) -> Imported:
-    out, unread = Path(out), table.unread
+    out = Path(out)
     logs.check_columns(table)
     absent = [name for name in logs.OPTIONAL if name not in table.cells.columns]
     table = table.having(**dict.fromkeys(absent, pl.lit(None, pl.String)))
@@ -107,8 +107,8 @@ def _import(table: Table, out: Path, grader: str | None, prices: Prices) -> Impo
         notes.append(f"In use, pass the answers of {', '.join(marked.given_by)}: they cannot be read from the replies.")
     if unpriced := [name for name in unpriced if name in spec.models and spec.models[name].price is None]:
         notes.append(f"Before training, give a price in {out / 'env.yaml'} to {', '.join(unpriced)}.")
-    if unread:
-        notes.append(f"Columns that were not used: {listed(unread)}.")
+    if table.unread:
+        notes.append(f"Columns that were not used: {listed(table.unread)}.")
     if not written:
         notes.append("These calls were already imported there; nothing was changed.")
     return Imported(out, marked.grader, marked.extractor, agents, tasks, covered, tuple(notes))

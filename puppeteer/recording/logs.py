@@ -1,18 +1,23 @@
 """Checking an outcome table: which task and sample each row is, and what it cost."""
 
+import json
+from dataclasses import replace
+
 import polars as pl
 
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.cells import numbers
 from puppeteer.tasks.headers import mapping, meant_for
+from puppeteer.tasks.json_rows import text_of
 from puppeteer.tasks.splits import with_splits
-from puppeteer.tasks.tables import Table, listed, quoted
+from puppeteer.tasks.tables import Table, as_text, listed, quoted
 from puppeteer.tasks.task import id_of
 
 TOKENS = ("prompt_tokens", "completion_tokens")
 REQUIRED = ("question", "agent")
 OPTIONAL = ("response", "gold", "score", "cost", *TOKENS, "task_id", "answer", "split", "sample")
 MAX_AGENTS = 256
+_JSON_TEXT = r'^"([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"$'
 
 
 def check_columns(table: Table) -> None:
@@ -34,6 +39,16 @@ def check_columns(table: Table) -> None:
         )
     if table.cells.is_empty():
         raise PuppeteerError(f"{table.place} has no rows of data")
+
+
+def without_json_quotes(table: Table) -> Table:
+    """Tracing tools export each text as JSON, quotes and \\n included. A column that is so throughout is decoded."""
+    for name in {"question", "response", "gold"} & set(table.cells.columns):
+        cells = table.cells[name]
+        if cells.head(100).str.contains(_JSON_TEXT).all() and cells.str.contains(_JSON_TEXT).all():
+            texts = [cell and text_of(json.loads(cell)) for cell in cells]
+            table = table.having(*as_text(table.cells.select("row", pl.Series(name, texts, pl.String))))
+    return table
 
 
 def check_answers(table: Table) -> None:
@@ -113,4 +128,4 @@ def with_samples(table: Table) -> tuple[Table, list[str]]:
     cells = cells.sort("sample", "row", nulls_last=True)
     cells = cells.with_columns(sample=pl.col("row").cum_count().over("task_id", "agent") - 1).sort("row")
     notes = [f"{dropped:,} rows repeat a call, sample number and all, and were left out."] if dropped else []
-    return Table(table.place, cells, table.semicolons), notes
+    return replace(table, cells=cells), notes

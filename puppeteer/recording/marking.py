@@ -19,7 +19,7 @@ from puppeteer.tasks.tables import Table, quoted
 _NEARLY_ALL = 0.95
 _EVIDENCE = 2000  # rows that a choice of extractor is tried on
 _GOLD_SHAPES = {
-    "number": re.compile(rf"(?s:.*####\s*)?(?!-?0\d){NUMBER.pattern}(?:\s\d{{3}})*(?:[.,]\d+)?\s?[%€]?"),
+    "number": re.compile(rf"(?s:.*####\s*)?[(−]?(?!-?0\d){NUMBER.pattern}(?:\s\d{{3}})*(?:[.,]\d+)?\s?[%€)]?"),
     "yes_no": re.compile(r"yes|no|true|false", re.I),
     "choice": re.compile(r"\(?[A-Za-z][).]?"),
 }

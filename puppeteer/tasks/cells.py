@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import polars as pl
 
+from puppeteer.router.amounts import CURRENCIES
 from puppeteer.tasks.tables import Table, quoted
 
-_CURRENCIES = "$€£¥"
 # 1,234 and 1.234 are each a thousand in one country and one-and-a-bit in another.
 _AMBIGUOUS = r"^-?[1-9]\d{0,2}[%s]\d{3}$"
 _DECIMAL = {
@@ -16,13 +16,14 @@ _DECIMAL = {
 }
 _GROUPED = r"^-?[1-9]\d{0,2}((,\d{3})+|([\s'’]\d{3})+)(\.\d+)?$"
 # A spreadsheet writes true and false in its user's language.
-_TRUE = "true yes pass correct wahr vrai verdadero verdadeiro vero waar"
-_FALSE = "false no fail incorrect falsch faux falso onwaar"
-_TRUTH = dict.fromkeys(_TRUE.split(), "1") | dict.fromkeys(_FALSE.split(), "0")
+_TRUE = "true t yes y pass correct wahr vrai verdadero verdadeiro vero waar prawda sant истина"
+_FALSE = "false f no n fail incorrect falsch faux falso onwaar fałsz falskt ложь"
+TRUTH = dict.fromkeys(_TRUE.split(), "1") | dict.fromkeys(_FALSE.split(), "0")
 
 
 def _bare(name: str) -> pl.Expr:
-    return pl.col(name).str.strip_chars(f"{_CURRENCIES}% \t\r\n\u00a0\u202f")
+    cell = pl.col(name).str.replace_all("−", "-", literal=True).str.replace(r"^[A-Z]{1,2}\$", "")  # US$, R$
+    return cell.str.strip_chars(f"{CURRENCIES}% \t\r\n\u00a0\u202f")
 
 
 def _shows(table: Table, names: Sequence[str], sign: str) -> bool:
@@ -90,7 +91,7 @@ def numbers(table: Table, name: str, decimal_commas: bool, fix: str, most: float
         table, cells=table.cells.select("row", name).drop_nulls().unique(name, keep="first", maintain_order=True)
     )
     _refuse_ambiguous(written, name, _unclear_signs(written, name, decimal_commas))
-    currency = pl.col(name).str.extract(f"([{_CURRENCIES}])")
+    currency = pl.col(name).str.extract(f"([A-Z]{{0,2}}[{CURRENCIES}])")
     written.refuse(
         currency != currency.drop_nulls().first(),
         lambda row: f"{name} is {quoted(row[name])}, but earlier rows have another currency; convert them to one",
@@ -99,7 +100,7 @@ def numbers(table: Table, name: str, decimal_commas: bool, fix: str, most: float
     text = text.select(_ungrouped(name).alias(name), percent=pl.col(name).str.contains("%"))
     cell = _bare(name).str.to_lowercase()
     cell = pl.when(cell.str.contains(_GROUPED)).then(cell.str.replace_all(",", "")).otherwise(cell)
-    value = (cell.replace(_TRUTH) if most == 1 else cell).cast(pl.Float64, strict=False)
+    value = (cell.replace(TRUTH) if most == 1 else cell).cast(pl.Float64, strict=False)
     value = pl.when(~pl.col("percent")).then(value).when(most == 1).then((value / 100).round(12))
     values = text.select(pl.when(value.is_finite() & value.is_between(0, most)).then(value)).to_series()
     read = table.having(

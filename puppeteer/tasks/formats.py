@@ -1,15 +1,22 @@
 """From a row of a task file to a task's parts: for users' own tables, and for public benchmarks as published."""
 
+import ast
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
+from puppeteer.router.answers import choice
 from puppeteer.tasks.tables import quoted
 
 Row = Mapping[str, Any]  # cells as text; a list is JSON
+
+_PYTHON_TEXT = re.compile(r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\"""")
+_PYTHON_LIST = re.compile(rf"\[(?:\s*+(?:{_PYTHON_TEXT.pattern})\s*+,?)++\s*\]")
+_LABEL = re.compile(r"\(?([A-Za-z])[.):] +")
 
 
 class Parts(NamedTuple):
@@ -29,13 +36,16 @@ class Layout:
 
 
 def items(cell: str | None) -> list[Any]:
-    """A cell that holds a list: JSON, or texts with | between them."""
-    if cell and cell.lstrip().startswith("["):
-        try:
-            return json.loads(cell)
-        except (ValueError, RecursionError):
-            raise ValueError(f'{quoted(cell)} is not a list; write ["one", "two"] or one | two') from None
-    return [item.strip() for item in cell.split("|") if item.strip()] if cell else []
+    """A cell that holds a list: JSON, texts as Python or numpy prints them, or texts with | between them."""
+    cell = (cell or "").strip()
+    if not cell.startswith("[") or re.match(r"""\[[^"'|]*\|""", cell):  # "[0, 1] | [1, 2]" holds two intervals
+        return [item.strip() for item in cell.split("|") if item.strip()]
+    with suppress(ValueError, RecursionError):
+        return json.loads(cell, parse_float=str)
+    with suppress(ValueError, SyntaxError):
+        if _PYTHON_LIST.fullmatch(cell):  # one by one: numpy writes no commas, and Python would join them
+            return [ast.literal_eval(text) for text in _PYTHON_TEXT.findall(cell)]
+    raise ValueError(f'{quoted(cell)} is not a list; write ["one", "two"] or one | two')
 
 
 def with_options(question: str, options: list[Any]) -> str:
@@ -44,14 +54,31 @@ def with_options(question: str, options: list[Any]) -> str:
     return "\n".join([question, *(f"{ascii_uppercase[at]}. {option}" for at, option in enumerate(options))])
 
 
+def _options(row: Row) -> list[str]:
+    """Without their letters, if they come with them in order."""
+    options = _texts(row, "options")
+    labels = "".join(label[1].upper() if (label := _LABEL.match(option)) else "?" for option in options)
+    return [_LABEL.sub("", option, 1) for option in options] if ascii_uppercase.startswith(labels) else options
+
+
+def check_letter(row: Row, grader: str) -> None:
+    """A gold answer that is read as a letter must name its option: the choice grader reads "E. coli" as E."""
+    options, gold = _options(row), (row["gold"] or "").strip()
+    letters, letter = ascii_uppercase[: len(options)], choice(gold)
+    if not options or not letter or len(letter) > 1 or (grader != "choice" and (gold != letter or gold in options)):
+        return
+    if len(gold) > 1 and gold in options and letters[options.index(gold)] != letter:
+        raise ValueError(f"gold is {quoted(gold)}, an option's text; write its letter")
+    if letter not in letters:
+        raise ValueError(f"gold is {letter}, but there are {len(options)} options; write an option's letter")
+
+
 def _table(row: Row) -> Parts:
     question, gold = row["question"], row["gold"]
     if row["options"]:
-        question = with_options(question, options := _texts(row, "options"))
+        question = with_options(question, options := _options(row))
         if len(options) == 1:
             raise ValueError(f'options is {quoted(options[0])}, a single one; write ["one", "two"] or one | two')
-        if options and gold not in options and gold in set(ascii_uppercase[len(options) :]):
-            raise ValueError(f"gold is {gold}, but there are {len(options)} options")
     aliases = _texts(row, "aliases") if row["aliases"] else None
     return Parts(question, gold, row["task_id"], row["context"], aliases, row["setup"] or "")
 

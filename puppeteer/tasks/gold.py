@@ -5,14 +5,21 @@ import re
 import warnings
 from functools import lru_cache
 
-from puppeteer.router.amounts import NUMBER
+from puppeteer.router.amounts import CURRENCIES, NUMBER
 from puppeteer.router.answers import canonical, extract
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.passages import stated
+from puppeteer.tasks.cells import TRUTH
 from puppeteer.tasks.spec import ANSWER_KINDS
 from puppeteer.tasks.tables import quoted
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,99}")
+# One number with something that changes its value: a sign apart from it, an accountant's brackets, a root or a bound;
+# or with what a spreadsheet made of it: an error, or the date 02-Jan for 1/2.
+_NOT_PLAIN = re.compile(
+    rf"^[-−–](?![{CURRENCIES}]?\.?\d|\\)|\d-$|^\(.*\)$|[√π<>≤≥±]|\\(?:sqrt|pi)|\d ?[¼-¾⅐-⅞⁰¹²³⁴-⁹]"
+    r"|^#[A-Z]|^\d+(?:-|\. )[A-Z][^\W\d]{2}$|^[A-Z][^\W\d]{2}-\d"
+)
 _EXPECTED = {
     "number": "one number, with a point for decimals",
     "choice": "an option's letter",
@@ -33,10 +40,17 @@ def read_gold(grader: str, gold: str) -> str | None:
     if kind not in _EXPECTED:
         return canonical(kind, gold)
     # "12,5" and "3 to 4" hold two numbers, and the last is not the answer.
-    if kind == "number" and not stated(gold) and len(NUMBER.findall(re.sub(r"\}\{|\{,\}", "", gold))) != 1:
+    if kind == "number" and not stated(gold) and not _is_one_number(gold.strip()):
         return None
-    answer = extract(kind, {"1": "yes", "0": "no"}.get(gold.strip(), gold) if kind == "yes_no" else gold)
+    if kind == "yes_no":
+        word = gold.strip().lower().removesuffix(".0")
+        gold = {"1": "yes", "0": "no"}.get(TRUTH.get(word, word), gold)
+    answer = extract(kind, gold)
     return None if answer is None or " or " in answer else answer
+
+
+def _is_one_number(gold: str) -> bool:
+    return not _NOT_PLAIN.search(gold) and len(NUMBER.findall(re.sub(r"\}\{|\{,\}", "", gold))) == 1
 
 
 @lru_cache(maxsize=2**12)

@@ -10,9 +10,9 @@ import polars as pl
 
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.cells import numeric_answers
-from puppeteer.tasks.formats import LAYOUTS, Parts
+from puppeteer.tasks.formats import LAYOUTS, Parts, check_letter
 from puppeteer.tasks.gold import read_gold, unreadable
-from puppeteer.tasks.mishaps import refuse_listed_gold, refuse_mishaps
+from puppeteer.tasks.mishaps import refuse_listed_gold, refuse_mishaps, refuse_unread_options
 from puppeteer.tasks.spec import TasksSpec
 from puppeteer.tasks.splits import with_splits
 from puppeteer.tasks.tables import Table, quoted, read_table
@@ -55,10 +55,12 @@ def _read(spec: TasksSpec, path: Path) -> Table:
         refuse_mishaps(table)
         if spec.grader in ("exact", "f1"):
             refuse_listed_gold(table)
+        if spec.grader == "choice":
+            refuse_unread_options(table)
     table.refuse_empty(*required)
     as_they_are = spec.format == "table" and not {"options", "aliases"} & set(table.cells.columns)
     table = table.having(**{name: pl.lit(None, pl.String) for name in optional if name not in table.cells.columns})
-    table = table.having(aliases=pl.lit(None, _PARTS["aliases"])) if as_they_are else _parts(table, spec.format)
+    table = table.having(aliases=pl.lit(None, _PARTS["aliases"])) if as_they_are else _parts(table, spec)
     table = table.having(pl.col("gold", "setup").fill_null(""))
     table = table.having(pl.col("question", "gold", "context", "task_id").str.strip_chars(_SPACES))
     whole = pl.concat_str("context", "question", separator="\n\n", ignore_nulls=True)
@@ -67,11 +69,13 @@ def _read(spec: TasksSpec, path: Path) -> Table:
     return table.having(task_id=pl.Series(names, dtype=pl.String))
 
 
-def _parts(table: Table, layout: str) -> Table:
-    rows = []
+def _parts(table: Table, spec: TasksSpec) -> Table:
+    rows, layout = [], spec.format
     for cells in table.cells.iter_rows(named=True):
         try:
             parts = LAYOUTS[layout].read(cells)
+            if layout == "table" and cells["options"]:
+                check_letter(cells, spec.grader)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             unlike = "" if layout == "table" else f" is not in the {layout} format"
             raise PuppeteerError(f"{table.place} row {cells['row']}{unlike}: {error}") from error

@@ -1,16 +1,25 @@
 """Cells that can be read, but are not what their column is for. Each would give a wrong result without an error."""
 
+import re
 from dataclasses import replace
 
 import polars as pl
 
+from puppeteer.router.errors import PuppeteerError
+from puppeteer.tasks.headers import header_key
 from puppeteer.tasks.tables import Table, quoted
 
 _FOOT = 5  # rows
 _TOTALS = (
     r"(?i)^\s*((grand |sub)?totals?|sum|average|mean|count|summe|gesamt(ergebnis)?|total général|totale?|合計)\s*:?\s*$"
 )
-_MESSAGE = r"""^\s*[\[{](?s:.*)["']role["']: ?["'](user|assistant)["']"""
+# A chat message, its blocks of content, a traced function's one field, or a client's object as Python prints it.
+_MESSAGE = (
+    r"""^\s*[\[{](?s:.*)["']role["']: ?["'](user|assistant)["']|^\s*\[\s*\{(?s:.*)["']type["']: ?["']text["']"""
+    r"""|^\s*\{\s*"(input|question|output|content)": ?"([^"\\]|\\.)*"\s*\}\s*$"""
+    r"""|^content=["'](?s:.*) response_metadata=|^(ChatCompletion\w*|Message|AIMessage|ModelResponse)\(\w+="""
+)
+_OPTIONS = re.compile(r"options|choices|(option|choice|answer)?b|(option|choice)2")
 _ROUNDED = r"^-?\d[.,]\d{4,5}E\+(1[1-9]|[2-9]\d)$"
 _TEXT_LIST = r"""^\s*\[\s*["'](?s:.*)["']\s*\]\s*$"""
 
@@ -53,6 +62,17 @@ def _refuse_rounded(table: Table, name: str) -> None:
             "if it is exact"
         ),
     )
+
+
+def refuse_unread_options(table: Table) -> None:
+    """For the choice grader: every call would be paid for on a question without its options."""
+    unread = [name for name in table.unread if _OPTIONS.fullmatch(header_key(name))]
+    labelled = table.cells["question"].str.contains(r"\b[Bb][.):]|\nB\b").any()
+    if unread and not labelled and "options" not in table.cells.columns:
+        raise PuppeteerError(
+            f"{table.place}: the questions list no options, and the column {quoted(unread[0])} would be ignored; join "
+            "the options in one column as one | two, and name it options, or map it with the setting columns"
+        )
 
 
 def refuse_listed_gold(table: Table) -> None:

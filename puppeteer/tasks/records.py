@@ -72,5 +72,5 @@ def _parquet(wanted: Wanted) -> Records:
     limits.check_rows(wanted.path, table.select(pl.len()).collect().item())
     table = table.select(pl.nth(at).alias(f"_{key}") for key, at in wanted.positions(header).items())
     sizes = table.select(pl.col(pl.String).str.len_bytes().cast(pl.Int64).sum()).collect(engine="streaming")
-    limits.check_size(wanted.path, sum(column.sum() for column in sizes), limits.MAX_BYTES, "once unpacked")
+    limits.check_size(wanted.path, sum(int(column.sum()) for column in sizes), limits.MAX_BYTES, "once unpacked")
     return Records(header, table.with_row_index("row", 1).collect())

@@ -1,5 +1,7 @@
 """Which split each row's task is in. A question is never in two, or the test split would leak into training."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from puppeteer.tasks.tables import Table, quoted
@@ -36,4 +38,4 @@ def with_splits(table: Table) -> tuple[Table, int]:
     decided = groups.select("wording", split=pl.Series(splits, dtype=pl.String))
     questions = questions.select("question", "wording").join(decided, on="wording")
     cells = cells.drop("split").join(questions, on="question", maintain_order="left")
-    return Table(table.place, cells, table.semicolons), groups.filter(pl.col("least") != pl.col("most")).height
+    return replace(table, cells=cells), groups.filter(pl.col("least") != pl.col("most")).height

@@ -4,6 +4,7 @@ import datetime
 import gzip
 import io
 import json
+import re
 from contextlib import suppress
 
 import polars as pl
@@ -121,7 +122,7 @@ def test_with_semicolons_the_answers_show_their_own_decimal_sign(tmp_path, cells
         ("t.csv", "question,gold,gold.1\na,1,2", 'two columns, "gold" and "gold.1"'),
         ("t.csv", "Prompt,Ground truth\na,1", r"\{question: Prompt, gold: 'Ground truth'\}"),
         ("t.csv", "question,gold\na,1\nCafé,2".encode("cp1252"), "line 3 is not UTF-8"),
-        ("t.csv", "question,gold,options\na,A,\"['x' 'y']\"", "row 2: .* is not a list"),
+        ("t.csv", "question,gold,options\na,A,\"['x' ... 'y']\"", "row 2: .* is not a list"),
         ("t.csv", "question,gold,options\na,A,x; y", "row 2: .* a single one"),
         ("t.csv", "question,gold,options\na,C,x | y", "row 2: gold is C, but there are 2 options"),
         ("t.json", '{"question": {"0": "a"}, "gold": {"0": "x"}}', "holds whole columns"),
@@ -136,6 +137,36 @@ def test_with_semicolons_the_answers_show_their_own_decimal_sign(tmp_path, cells
 def test_a_task_file_that_would_mislead_is_refused(tmp_path, name, data, message):
     with pytest.raises(PuppeteerError, match=message):
         golds(tmp_path, name, data)
+
+
+@pytest.mark.parametrize("gold", ["(5)", "- 5", "5-", "-R$ 5", "√2", "2π", "2½", "<5", "02-Jan", "Jan-02", "#DIV/0!"])
+def test_a_gold_number_is_not_read_out_of_something_else(tmp_path, gold):
+    with pytest.raises(PuppeteerError, match=r"row 2: .* write one number"):
+        golds(tmp_path, "t.csv", f"question,gold\na,{gold}", "number")
+
+
+@pytest.mark.parametrize(
+    "options",
+    ['["it\'s", "1.10"]', "[\"it's\", '1.10']", "[\"it's\"\n '1.10']", '["it\'s", 1.10]', "A. it's | B) 1.10"],
+)
+def test_options_as_pandas_numpy_and_people_write_them(tmp_path, options):
+    saved(tmp_path, "t.csv", pl.DataFrame({"question": ["Q"], "options": [options], "gold": ["b"]}).write_csv())
+    [task] = load_tasks(TasksSpec(path="t.csv", grader="choice"), tmp_path)
+    assert task.question == "Q\nA. it's\nB. 1.10"
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("question,options,gold\nQ,Yeast|C. elegans|Mouse,C. elegans", "row 2: .* an option's text"),
+        ("question,options,gold\nQ,x|y,y", "row 2: .* there are 2 options"),
+        ("question,A,B,C,gold\nQ,x,y,z,B", 'list no options, and the column "B"'),
+        ("question,choices,gold\nQ,x|y,B", 'list no options, and the column "choices"'),
+    ],
+)
+def test_a_choice_that_no_model_could_get_right_is_refused(tmp_path, data, message):
+    with pytest.raises(PuppeteerError, match=message):
+        golds(tmp_path, "t.csv", data, "choice")
 
 
 def test_every_column_may_be_a_path(tmp_path):
@@ -179,6 +210,8 @@ PATHS = {"question": "messages.-1.content", "agent": "model", "response": "out.t
             {},
         ),
         ("t.csv", CLEAN.replace("0.07", "7%").replace("1200.25", '"$1,200.25"'), {}),
+        ("t.csv", CLEAN.replace(",1,0.001", ",t,1E−3").replace(",0,2", ",N,US$2"), {}),
+        ("t.csv", re.sub(r"(?m)^Q,(.),([^,]*)", r'"""Q""",\1,"""\2"""', CLEAN), {}),  # each text as JSON
         ("t.jsonl.gz", gzip.compress("\n".join(map(json.dumps, EXPORT)).encode(), mtime=0), PATHS),
         ("t.parquet", parquet(pl.DataFrame(EXPORT, strict=False)), PATHS),
     ],
@@ -195,6 +228,9 @@ def test_logs_give_the_clean_files_calls(tmp_path, name, data, columns):
         ("question;agent;response;gold;cost\nQ;a;So 1250;1,250;0,5", "row 2: gold .* thousands or decimals"),
         ("question,agent,response,gold,promptTokens,completionTokens\nQ,a,1,1,1.250,3", "row 2: prompt_tokens"),
         ("question,agent,response,gold,cost\nQ,a,1,1,$1\nQ,b,1,1,1 €", "row 3: .* another currency"),
+        ("question,agent,response,gold,cost\nQ,a,-4,(4),1", r'row 2: gold is "\(4\)"'),
+        ('question,agent,response,gold,cost\nQ,a,"{""output"": ""B""}",B,1', "row 2: response .* its path"),
+        ("question,agent,response,gold,cost\nQ,a,content='1' response_metadata={},1,1", "row 2: response .* its path"),
         ("question,agent,response,gold,cost\nQ,a,1,1,5%", 'row 2: cost is "5%"'),
         ("question,agent,response,score,cost\nQ,a,1,1,1\nQ,b,1,85,1", 'row 3: score is "85"'),
         ("question,agent,response,answer,score,cost\nQ,a,7,7,1,1\nQ,b,8,7,0,1", r"row 3: .*\{gold: answer\}"),
