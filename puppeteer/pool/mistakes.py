@@ -19,9 +19,13 @@ _SECTIONS = {name: field for name, field in EnvSpec.model_fields.items() if name
 _MISSING = "it is missing"
 _MESSAGES = {
     "missing": _MISSING,
-    "union_tag_not_found": "`kind` is missing",
-    **dict.fromkeys(("model_type", "dict_type", "model_attributes_type"), "write `key: value` lines under it"),
+    "list_type": "write a list, as in [one, two]",
+    **dict.fromkeys(("float_parsing", "int_parsing"), "write a plain number, without a unit"),
 }
+_NO_MAPPING = ("model_type", "dict_type", "model_attributes_type")
+# Other tools' words for ours.
+_OTHER_WORDS = {"type": "kind", "provider": "kind", "model": "name", "model_name": "name", "api_base": "base_url"}
+_OTHER_WORDS |= {"url": "base_url", "file": "path", "ollama": "openai", "multiple_choice": "choice"}
 _ROUNDS = 3  # of mending: the kind, then the keys, then their values
 # Without one of these an entry means something else, and would be blamed for mistakes that it does not have.
 _MEANINGFUL = {"model", "role", "reads", "tool", "then", "format", "columns", "judge", "function", "version"}
@@ -40,7 +44,7 @@ def read_sections(written: Any) -> tuple[dict[str, Any], list[str]]:
     """The sections of an env.yaml, and its mistakes. A section or entry that cannot be mended is None."""
     if not isinstance(written, dict):
         return {}, ["it must have the sections tasks, models and agents; `puppeteer init` writes an example"]
-    mistakes = [f"{name}: unknown section; {suggestion(name, _SECTIONS)}" for name in written if name not in _SECTIONS]
+    mistakes = [f"{name}: unknown section; {_hint(name, _SECTIONS)}" for name in written if name not in _SECTIONS]
     written = respelt(written)
     required = [name for name, field in _SECTIONS.items() if field.is_required()]
     mistakes += [f"{name}: give at least one" for name in required if not written.get(name)]
@@ -112,21 +116,52 @@ def _explained(error: ValidationError, annotation: Any) -> Iterator[_Mistake]:
     for mistake in error.errors():
         kind, given = mistake["type"], mistake["input"]
         path, keys, choices = _located(annotation, mistake["loc"])
-        if kind == "extra_forbidden":
-            yield _Mistake(path, f"unknown key; {suggestion(path[-1], keys)}", key=_closest(path[-1], keys))
+        if kind == "extra_forbidden" and given is None and (slip := _slip(str(path[-1]))):
+            yield _Mistake(path, f"unknown key; {slip}")
+        elif kind == "extra_forbidden":
+            yield _Mistake(path, f"unknown key; {_hint(path[-1], keys)}", key=_closest(path[-1], keys))
+        elif kind == "union_tag_not_found":
+            meant = [key for key in given if _closest(key, ["kind"])] if isinstance(given, dict) else []
+            if meant:
+                yield _Mistake((*path, meant[0]), "unknown key; did you mean kind?", key="kind")
+            else:
+                yield _Mistake(path, f"`kind` is missing; choose from {', '.join(choices)}")
+        elif kind in _NO_MAPPING:
+            yield _Mistake(path, f"write `key: value` lines under it{_keys_under(annotation, mistake['loc'])}")
         elif kind == "union_tag_invalid":
             tag = mistake.get("ctx", {})["tag"]
-            yield _Mistake(path, f"unknown kind; {suggestion(tag, choices)}", value=_closest(tag, choices))
+            yield _Mistake(path, f"unknown kind; {_hint(tag, choices)}", value=_closest(tag, choices))
         elif kind == "literal_error" or (kind == "value_error" and path == ("grader",)):
             choices = choices or list(ANSWER_KINDS)
-            text = f"unknown {'grader' if path == ('grader',) else 'value'}; {suggestion(given, choices)}"
+            text = f"unknown {'grader' if path == ('grader',) else 'value'}; {_hint(given, choices)}"
             yield _Mistake(path, text, value=_closest(given, choices))
         else:
             yield _Mistake(path, _MESSAGES.get(kind) or mistake["msg"].removeprefix("Value error, "))
 
 
 def _closest(word: object, choices: Iterable[str]) -> str | None:
-    return next(iter(difflib.get_close_matches(str(word), list(choices), 1)), None)
+    word, choices = str(word).lower(), list(choices)
+    if word not in choices and _OTHER_WORDS.get(word) in choices:
+        return _OTHER_WORDS[word]
+    return next(iter(difflib.get_close_matches(word, choices, 1)), None)
+
+
+def _hint(word: object, choices: Iterable[str]) -> str:
+    return suggestion(_closest(word, choices) or word, choices)
+
+
+def _slip(key: str) -> str | None:
+    """What makes a key without a value inside braces."""
+    if key.isdigit():
+        return "a comma ends a value, so write 0.7 and 1000"
+    if ":" in key:
+        return "write a space after the colon"
+    return "a comma ends a value, so put quotes around a text that has one" if " " in key else None
+
+
+def _keys_under(annotation: Any, location: _Place) -> str:
+    keys = [] if get_origin(annotation) is dict else _located(annotation, (*location, ""))[1]
+    return f", with keys from {', '.join(keys)}" if keys else ""
 
 
 def _located(annotation: Any, location: _Place) -> tuple[_Place, list[str], list[str]]:

@@ -1,5 +1,6 @@
 """Roles: prompt files that list messages, with $question, $answer, $draft, $steps and $output filled in as text."""
 
+import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ BUILT_IN = Path(__file__).with_name("roles")
 # What a prompt may use, by what its agent reads.
 PLACEHOLDERS = {"task": {"question"}, "latest": {"question", "answer", "draft"}, "steps": {"question", "steps"}}
 _NEEDS = {"answer": "reads: latest", "draft": "reads: latest", "steps": "reads: steps", "output": "then"}
+_KNOWN = {"question", *_NEEDS}
 
 _Turn = Annotated[dict[Literal["system", "user", "assistant"], str], Field(min_length=1)]
 
@@ -43,17 +45,22 @@ def load_role(folder: Path, name: str | None, reads: str, after_tool: bool = Fal
         if reads != "task":
             raise PuppeteerError(f"an agent with `reads: {reads}` needs a role that shows it what it reads")
         return Role((("user", Template("$question")),))
-    files = {file.stem: file for place in (BUILT_IN, folder / "prompts") for file in sorted(place.glob("*.yaml"))}
+    places = [(BUILT_IN, "*.yaml"), (folder / "prompts", "*.yml"), (folder / "prompts", "*.yaml")]
+    files = {file.stem: file for place, pattern in places for file in sorted(place.glob(pattern))}
     if name not in files:
         raise PuppeteerError(
             f'there is no role "{name}"; {suggestion(name, files)} (or write {folder / "prompts" / name}.yaml)'
         )
     written = read_yaml(files[name])
-    if not isinstance(written, list | dict):
-        raise PuppeteerError(f"{files[name]} must be a YAML list of messages such as `- user: $question`")
-    spec = _RoleFile.checked({"messages": written} if isinstance(written, list) else written, files[name])
+    try:
+        spec = _RoleFile.checked(written if isinstance(written, dict) else {"messages": written}, files[name])
+    except PuppeteerError as error:
+        raise PuppeteerError(f"{error}; it must be a YAML list of messages such as `- user: $question`") from None
     messages = tuple((speaker, Template(text)) for turn in spec.messages for speaker, text in turn.items())
     used = {word for _, text in messages for word in text.get_identifiers()}
+    for word in sorted(used - _KNOWN):  # any other word after a dollar sign may be a formula, and is sent as it is
+        if close := difflib.get_close_matches(word.lower(), sorted(_KNOWN), 1, 0.8):
+            raise PuppeteerError(f"{files[name]} uses ${word}; did you mean ${close[0]}? For a dollar sign, write $$")
     available = PLACEHOLDERS[reads] | ({"output"} if after_tool else set())
     if unavailable := (used & set(_NEEDS)) - available:
         word = min(unavailable)

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from puppeteer.cli.main import main
+from puppeteer.pool.environment import load_environment
 from puppeteer.recording.importing import import_calls
 from puppeteer.tasks.task import split_of
 from scripts.loopback import Loopback
@@ -170,3 +171,61 @@ def test_the_page_shows_what_a_pilot_prints(tmp_path, capsys, monkeypatch):
     [shown] = re.findall(r"```text\n(.*?)```", page, re.S)
     words, printed = (" ".join(re.findall("[A-Za-z]{2,}", text)) for text in (shown, said))
     assert words in printed
+
+
+TYPED = """\
+tasks: {path: tasks.csv, grader: number}
+models:
+  m:
+    kind: openai
+    base_url: http://127.0.0.1/v1
+    name: n
+    price: {input: 0.1, output: 0.4}
+agents:
+  a: {model: m, role: solver}
+"""
+
+
+def typed(folder, text):
+    (folder / "env.yaml").write_text(text)
+    (folder / "tasks.csv").write_text("question,gold\nOne?,1\n")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("0.1", "0,1", "a comma ends a value"),
+        ("input: ", "input:", "a space after the colon"),
+        ("    kind", "\tkind", "indent with spaces"),
+        ("kind", "type", "did you mean kind?"),
+        ("openai", "OpenAI", "did you mean openai?"),
+        ("openai", "ollama", "did you mean openai?"),
+        ("name", "model", "did you mean name?"),
+        ("agents", "AGENTS", "did you mean agents?"),
+        ("{input: 0.1, output: 0.4}", "0.1", "with keys from input, output"),
+    ],
+)
+def test_a_slip_is_one_mistake_with_its_fix(tmp_path, capsys, right, wrong, message):
+    assert main(["check", f"env={typed(tmp_path, TYPED.replace(right, wrong))}"]) == 1
+    said = capsys.readouterr().err
+    assert message in said
+    assert "mistakes" not in said
+
+
+@pytest.mark.parametrize("version", ["1.10", "2024-08-06", "010"])
+def test_values_are_what_was_typed(tmp_path, version):
+    text = TYPED.replace("name: n", f"name: n\n    version: {version}")
+    spec = load_environment(typed(tmp_path, text.replace("solver", "solver, max_tokens: 0100, extra: {p: 1e-3}"))).spec
+    assert (spec.models["m"].version, spec.agents["a"].max_tokens, spec.agents["a"].extra) == (
+        version,
+        100,
+        {"p": 0.001},
+    )
+
+
+def test_a_misspelt_placeholder_is_found_in_a_yml_role(tmp_path, capsys):
+    (typed(tmp_path, TYPED) / "prompts").mkdir()
+    (tmp_path / "prompts" / "solver.yml").write_text("- user: Find $x$ in $question. Again, $Question")
+    assert main(["check", f"env={tmp_path}"]) == 1
+    assert "uses $Question; did you mean $question?" in capsys.readouterr().err

@@ -66,7 +66,7 @@ def test_the_environments_own_role_comes_first(tmp_path):
     [
         ("- user: $question $draft", "needs `reads: latest`"),
         ("- user: $question $output", "needs `then`"),
-        ("- user: $qestion", r"put \$question in it"),
+        ("- user: $task", r"put \$question in it"),
         ("- usr: $question", "'system', 'user' or 'assistant'"),
         ("Solve $question", "must be a YAML list"),
         ("- user: [$question", "not valid YAML"),
