@@ -10,24 +10,28 @@ import polars as pl
 from puppeteer.cli.check import PILOT_TASKS
 from puppeteer.pool.environment import load_environment
 from puppeteer.recording.estimate import cost_margin
-from puppeteer.recording.headroom import measure_headroom, share
-from puppeteer.recording.replay import read_recorded
+from puppeteer.recording.headroom import Headroom, measure_headroom, share
+from puppeteer.recording.replay import Recorded, read_recorded
 
 PILOTS = 400
+
+
+def measured(recorded: Recorded, over: int | None = None) -> Headroom:
+    return measure_headroom(recorded, over) or sys.exit("too few tasks are fully recorded")
 
 
 def row(name: str) -> str:
     env = load_environment(name)
     recorded, rng = read_recorded(env), np.random.default_rng(0)
     recorded = replace(recorded, steps=recorded.steps.with_columns(text=pl.lit("")))
-    truth, over = measure_headroom(recorded), cache(partial(measure_headroom, recorded))
+    truth, over = measured(recorded), cache(partial(measured, recorded))
     covered = np.flatnonzero(recorded.tasks["covered"])
     costs = np.bincount(recorded.steps["task"], recorded.steps["cost"])
     held, errors, idle = [], [], []
     for _ in range(PILOTS):
         drawn = rng.choice(covered, PILOT_TASKS, replace=False)
         tasks = recorded.tasks.with_columns(covered=pl.int_range(pl.len()).is_in(drawn.tolist()))
-        pilot = measure_headroom(replace(recorded, tasks=tasks))
+        pilot = measured(replace(recorded, tasks=tasks))
         rest, owed = len(covered) - PILOT_TASKS, costs[covered].sum() - costs[drawn].sum()
         cost = costs[drawn].mean() * rest
         errors.append(abs(cost / owed - 1))
@@ -42,8 +46,8 @@ def row(name: str) -> str:
         )
         most = share(0, pilot.tasks).high
         idle += [truth.agents[agent].adds / truth.tasks <= most for agent, own in pilot.agents.items() if own.idle]
-    shares = " | ".join(f"{figure:.0%}" for figure in (*np.mean(held, axis=0), np.mean(idle)))
-    return f"| {env.name} | {truth.verdict} | {shares} | {np.median(errors):.1%} |"
+    shares = " | ".join(f"{figure:.0%}" for figure in np.mean(held, axis=0))
+    return f"| {env.name} | {truth.verdict} | {shares} | {sum(idle):,} of {len(idle):,} | {np.median(errors):.1%} |"
 
 
 if __name__ == "__main__":
