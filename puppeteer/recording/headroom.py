@@ -116,7 +116,8 @@ def _figures(
     per_task: pl.DataFrame, means: pl.DataFrame, count: int, chances: dict[int, float]
 ) -> dict[int, AgentFigures]:
     reached = np.zeros(count)  # the best score of each task among the agents so far
-    leader, leads = None, np.zeros(count)  # the most accurate of them that needs no other, and its scores
+    leader: int | None = None  # the most accurate of them that needs no other
+    leads = np.zeros(count)  # its scores
     agents, rows_of = {}, per_task.partition_by("agent", as_dict=True)
     for own in means.iter_rows(named=True):
         agent, score = own["agent"], share(own["score"], own["tasks"])
