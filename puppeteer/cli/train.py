@@ -43,5 +43,9 @@ def command(settings: TrainSettings) -> str:
                 found.append(f"{prefix}{key}={written(without_paths(value))}")
         return found
 
-    name = Path(settings.env.removesuffix("env.yaml")).resolve().name
-    return shlex.join(["puppeteer", "train", f"env={name}", *changed(settings.identity(), TrainSettings().identity())])
+    changes = changed(settings.identity(), TrainSettings().identity())
+    return shlex.join(["puppeteer", "train", f"env={env_name(settings)}", *changes])
+
+
+def env_name(settings: TrainSettings) -> str:
+    return Path(settings.env.removesuffix("env.yaml")).resolve().name

@@ -159,3 +159,9 @@ def test_a_run_of_a_sweep_is_the_run_that_train_makes_alone(sweep, env, out, tmp
     for name in ("router/router.json", "eval.json"):
         assert (out / "seed=1" / name).read_bytes() == (tmp_path / "alone" / name).read_bytes()
     assert "The router is in" in (out / "seed=1" / "train.log").read_text()
+
+
+@pytest.mark.slow
+def test_a_run_that_wandb_keeps_offline_says_so_in_the_terminal(sweep, caplog):
+    assert sweep("tracker=wandb", "tracker.offline=true") == 0
+    assert "wandb sync wandb/offline-run" in caplog.text

@@ -32,11 +32,7 @@ def run_here(out: Path, plan: Plan, jobs: int) -> None:
                     running[subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=file)] = run
             time.sleep(0.05)
             for process in [process for process in running if process.poll() is not None]:
-                run = running.pop(process)
-                if read_outcome(out, run)["state"] == "unfinished":
-                    write_outcome(out, run, "failed", why=_ending(process.returncode))
-                if process.returncode:
-                    log.warning("%s failed: %s", run.name, read_outcome(out, run).get("why", "see its log"))
+                _report(out, running.pop(process), process.returncode)
     finally:
         deadline = time.monotonic() + _GRACE_SECONDS
         for process in running:
@@ -44,6 +40,17 @@ def run_here(out: Path, plan: Plan, jobs: int) -> None:
                 process.wait(max(deadline - time.monotonic(), 0))
             process.kill()
             process.wait()
+
+
+def _report(out: Path, run: Run, status: int) -> None:
+    if read_outcome(out, run)["state"] == "unfinished":
+        write_outcome(out, run, "failed", why=_ending(status))
+    if status:
+        log.warning("%s failed: %s", run.name, read_outcome(out, run).get("why", "see its log"))
+    elif run.settings["tracker"]["kind"] == "wandb":  # or no one would learn that a run was not sent
+        said = (out / run.name / LOG).read_text("utf-8", "replace").splitlines()
+        for line in [line for line in said if line.startswith("W&B")][-1:]:
+            log.info("  %s", line)
 
 
 def _ending(status: int) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 from puppeteer.cli.settings import Mistakes
 from puppeteer.cli.sweep.folder import Plan, Run, read_outcome
 from puppeteer.cli.sweep.grid import Point, folder_name
+from puppeteer.cli.train import env_name
 from puppeteer.encoders.devices import chosen_device
 from puppeteer.pool.backends import backend_terms
 from puppeteer.pool.checking import missing_keys
@@ -24,7 +25,7 @@ from puppeteer.training.trainer import warm_router
 
 
 def sweep_folder(points: Sequence[Point]) -> Path:
-    names = {Path(point.settings.env.removesuffix("env.yaml")).resolve().name for point in points}
+    names = {env_name(point.settings) for point in points}
     return points[0].settings.out or Path("runs") / (f"{names.pop()}-sweep" if len(names) == 1 else "sweep")
 
 
