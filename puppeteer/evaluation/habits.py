@@ -66,7 +66,7 @@ def warnings_of(habits: Sequence[Mapping[str, Any]], agents: int) -> list[dict[s
         which = favourites[0] if len(favourites) == 1 else f"one for each cost weight ({', '.join(favourites)})"
         found["collapsed"] = (
             f"The router has collapsed onto one agent, {which}: it calls another in {_at_most(1 - least)} of its "
-            "episodes. The other agents add next to nothing."
+            "episodes."
         )
     if favourites and None not in changed and max(changed) < DEAF:
         found["ignores replies"] = (

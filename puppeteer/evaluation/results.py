@@ -105,7 +105,7 @@ def selective_gaps(replay: Source) -> str | None:
 
 def verdict(rival: str, lead: dict[str, float], tasks: int, bias: str | None = None) -> dict[str, Any]:
     """The router against the best of the baselines that could be shipped in its place."""
-    figures = f"{lead['value']:+.2f} points of utility (95% interval {lead['low']:+.2f} to {lead['high']:+.2f})"
+    figures = f"{lead['value']:+z.2f} points of utility (95% interval {lead['low']:+z.2f} to {lead['high']:+z.2f})"
     if bias:
         result, text = (
             "unproven",

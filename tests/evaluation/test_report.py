@@ -13,12 +13,14 @@ from puppeteer.cli.main import main
 from puppeteer.evaluation.accounts import Account, Turn
 from puppeteer.evaluation.evaluate import evaluate, write_results
 from puppeteer.evaluation.report import headline
+from puppeteer.evaluation.report.curves import cost_quality_chart
+from puppeteer.evaluation.report.drawing import styled
 from puppeteer.evaluation.report.page import report
 from puppeteer.evaluation.report.samples import SAMPLES, samples_of
 from puppeteer.evaluation.results import results_of, verdict
 from puppeteer.evaluation.settings import EvalSettings
 from puppeteer.evaluation.summary import summary
-from puppeteer.evaluation.text import excerpt, label
+from puppeteer.evaluation.text import aligned, excerpt, label
 from puppeteer.evaluation.trial import run_trial
 from puppeteer.pool.environment import load_environment
 from tests import pools
@@ -45,6 +47,7 @@ def test_a_runs_report_has_every_section_and_the_figures_of_its_results(odd_run)
     for policy in results["policies"].values():
         assert f"{policy['utility']['value']:.2f}" in page.text
     assert "path 2" in page.text
+    assert not re.search(r"[a-z]\.[A-Z][a-z]", page.text.partition("How this was measured")[2].partition("Files")[0])
 
 
 def test_text_stays_text_in_the_page_and_its_charts(odd_run):
@@ -120,10 +123,10 @@ def test_only_a_proven_lead_with_real_models_is_a_yes(low, high, tasks, title):
         ((4, 3, 5), 1, "4.0× less", "95% interval 3.0× to 5.0× To match the 100.0% quality of dear", True),
         ((4, 3, 5), 1, "4.0× less", "1,000 tasks cost 250 instead of 1,000", True),
         ((2, 0, 3), 1, "2.0× less", "none to 3.0×, so unproven", False),
-        ((0.5, 0.4, 0.6), 1, "None", "cost 2,000 instead of 1,000", False),
+        ((0.5, 0.4, 0.6), 1, "No saving", "cost 2,000 instead of 1,000", False),
         ((1e6, 1e6, 1e6), 1, "All of it", "cost 0 instead of 1,000", True),
-        (None, 1, "None", "never reaches the 100.0% quality of dear", False),
-        (None, 0, "None", "nothing to save", False),
+        (None, 1, "No saving", "never reaches the 100.0% quality of dear", False),
+        (None, 0, "No saving", "nothing to save", False),
     ],
 )
 def test_the_saving_claims_no_more_than_its_interval(results, saved, cost, figure, words, proven):
@@ -133,6 +136,18 @@ def test_the_saving_claims_no_more_than_its_interval(results, saved, cost, figur
     saving = headline.saving(results)
     assert (saving.figure, saving.proven) == (figure, proven)
     assert words in f"{saving.interval} {saving.meaning}"
+
+
+def test_the_terminal_writes_figures_as_the_page_does(results):
+    results = deepcopy(results)
+    results["policies"]["learned"]["saving"] = {"value": 50, "low": 0, "high": 1e6}
+    results["policies"]["cascade"]["router_lead"] = {"value": -1e-4, "low": -1e-3, "high": 0}
+    assert "50.0× (none, free)" in summary(results)
+    assert "+0.00 (+0.00, +0.00)" in summary(results)
+
+
+def test_a_tables_columns_line_up_beside_wide_letters():
+    assert aligned([("通义", "1"), ("abc", "22")]) == ["通义   1", "abc   22"]
 
 
 def test_samples_are_real_episodes_and_half_are_failures(router, two_cheap, tmp_path):
@@ -192,3 +207,12 @@ def test_the_report_stays_under_8_mb_on_100_000_test_tasks(router, tmp_path):
     env = pools.imported(tmp_path, calls.with_columns(split=split))
     assert evaluate(router, env, tmp_path, EvalSettings())["tasks"]["compared"] == 100_000
     assert (tmp_path / "report.html").stat().st_size < MOST_BYTES / 10
+
+
+def test_no_label_of_a_chart_is_struck_through(results):
+    with styled():
+        axes = cost_quality_chart(results, close=True)
+        lines = [axes.transData.transform_path(one.get_path()) for one in axes.lines if one.get_linestyle() != "None"]
+        boxes = {text.get_text(): text.get_window_extent() for text in axes.texts}
+    assert "dear" in boxes
+    assert [words for words, box in boxes.items() if any(line.intersects_bbox(box, False) for line in lines)] == []

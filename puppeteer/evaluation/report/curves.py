@@ -1,5 +1,6 @@
 """The chart of quality against cost, for every policy."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,10 @@ _LOOKS = {  # colour, marker and line
     ORACLE: (INK, "*", ":"),
 }
 _LABELS, _IN_A_CROWD = 10, 2  # single agents that are named, and of more than that
-_PLACES = (((8, -3), "left"), ((6, 9), "right"), ((-8, -3), "right"), ((6, -15), "right"))  # in points from the dot
-_NAME: dict[str, Any] = {"size": 8.5, "color": MUTED}
+# In points from the dot.
+_PLACES = (((8, -3), "left"), ((-8, -3), "right"), ((0, -15), "center"), ((0, 9), "center"), ((6, -15), "right"))
+
+Point = tuple[float, float]
 
 
 def cost_quality_chart(results: dict[str, Any], close: bool) -> Axes:
@@ -60,7 +63,7 @@ def cost_quality_chart(results: dict[str, Any], close: bool) -> Axes:
     axes.legend(loc="upper left", bbox_to_anchor=(0, 1), bbox_transform=axes.figure.transFigure, ncols=3, **tight)
     if close:
         _show_saving(axes, reference, results["policies"][LEARNED]["saving"])
-    _name_agents(axes, singles, results["reference"]["agent"], np.hstack([*curves.values()]).T)
+    _name_agents(axes, singles, results["reference"]["agent"])
     return axes
 
 
@@ -79,42 +82,42 @@ def _frame(axes: Axes, costs: np.ndarray, qualities: np.ndarray) -> None:
         ticks, low = [0, *ticks], -low / 3
     axes.set_xticks(ticks, map(amount, ticks))
     axes.xaxis.set_minor_locator(NullLocator())
-    margin = max(0.06 * np.ptp(qualities), 0.9)
-    axes.yaxis.set_major_locator(MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
-    axes.set(xlim=(low, high), ylim=(qualities.min() - margin, qualities.max() + margin))
+    margin = max(0.06 * np.ptp(qualities), 1.1)
+    bottom, top = qualities.min() - margin, qualities.max() + margin
+    levels = MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]).tick_values(bottom, top)
+    axes.set_yticks([level for level in levels if 0 <= level <= 100])
+    axes.set(xlim=(low, high), ylim=(bottom, top))
     axes.set(xlabel="spend per 1,000 tasks (log scale)", ylabel="quality, %")
 
 
-def _show_saving(axes: Axes, reference: tuple[float, float], saved: dict[str, float] | None) -> None:
+def _show_saving(axes: Axes, reference: Point, saved: dict[str, float] | None) -> None:
     cost, quality = reference
     if saved and 1.2 < saved["value"] < FREE:
-        reached = cost / saved["value"], quality
-        arrow = {"arrowstyle": "-|>", "color": INK, "shrinkA": 6, "shrinkB": 1}
-        axes.annotate("", reached, reference, arrowprops=arrow, zorder=6)
-        axes.annotate(
-            f"{times(saved['value'])} less",
-            (np.sqrt(cost * reached[0]), quality),
-            (0, -13),
-            textcoords="offset points",
-            ha="center",
-            weight="bold",
-            bbox={"boxstyle": "round,pad=0.15", "fc": "white", "ec": "none", "alpha": 0.85},
-            zorder=6,
-        )
+        axes.plot([cost, cost / saved["value"]], [quality] * 2, color=INK, lw=1, marker="<", ms=5, markevery=[1])
+        along = [(cost / saved["value"] ** share, quality) for share in (0.5, 0.65, 0.35, 0.8, 0.2)]
+        places = [(point, (0, rise), "center") for point in along for rise in (-13, 6)]
+        _write(axes, f"{times(saved['value'])} less", places, True, weight="bold")
 
 
-def _name_agents(axes: Axes, singles: dict[str, tuple[float, float]], reference: str, points: np.ndarray) -> None:
-    """The reference, then the most accurate agents, each beside its dot if that covers no text and none of `points`."""
-    taken = [text.get_window_extent() for text in axes.texts if text.get_text()]
-    spots = axes.transData.transform(points)
+def _name_agents(axes: Axes, singles: dict[str, Point], reference: str) -> None:
+    """The reference, then the most accurate agents."""
     names = sorted(singles, key=lambda name: (name != reference, -singles[name][1]))
     for name in names if len(names) <= _LABELS else names[:_IN_A_CROWD]:
-        words = label(name, 24)
-        for offset, side in _PLACES:
-            text = axes.annotate(words, singles[name], offset, textcoords="offset points", ha=side, **_NAME)
+        places = [(singles[name], offset, side) for offset, side in _PLACES]
+        _write(axes, label(name, 24), places, name == reference, size=8.5, color=MUTED)
+
+
+def _write(axes: Axes, words: str, places: Sequence[tuple[Point, Point, str]], needed: bool, **look: Any) -> None:
+    """At the first place where they cover no text, dot or line. Words that are `needed` may cover a line instead."""
+    taken = [text.get_window_extent() for text in axes.texts]
+    drawn = [(axes.transData.transform_path(line.get_path()), line.get_linestyle() != "None") for line in axes.lines]
+    dots = np.vstack([path.vertices for path, _ in drawn])
+    for lines in [[path for path, joined in drawn if joined], *[[]] * needed]:
+        for point, offset, side in places:
+            text = axes.annotate(words, point, offset, textcoords="offset points", ha=side, zorder=6, **look)
             box = text.get_window_extent()
-            free = not box.count_overlaps(taken) and not box.padded(2).count_contains(spots)
-            if free and axes.bbox.x0 <= box.x0 and box.x1 <= axes.figure.bbox.x1 and axes.bbox.y0 <= box.y0:
-                taken.append(box)
-                break
+            inside = axes.bbox.x0 <= box.x0 and box.x1 <= axes.figure.bbox.x1 and axes.bbox.y0 <= box.y0
+            covers = box.count_overlaps(taken) or box.padded(8).count_contains(dots)
+            if inside and not covers and not any(line.intersects_bbox(box.padded(2), filled=False) for line in lines):
+                return
             text.remove()

@@ -36,7 +36,9 @@ def answer(results: dict[str, Any]) -> Answer:
     if verdict["doubt"] == "unfair sample":
         return Answer("bad", "No. These figures cannot be trusted.", "")
     if verdict["doubt"]:
-        return Answer("open", "Not yet. There are too few test tasks.", "Add tasks, or measure on all with folds=5.")
+        can_fold = not results.keys() & {"folds", "pipeline", "live"}
+        advice = "Add tasks, or measure on all with folds=5." if can_fold else "Add tasks."
+        return Answer("open", "Not yet. There are too few test tasks.", advice)
     if verdict["result"] == "wins":
         return Answer("good", "Yes, ship it.", "This holds for questions like the test tasks, at these prices.")
     if verdict["result"] == "loses":
@@ -51,16 +53,16 @@ def saving(results: dict[str, Any]) -> Saving:
     reference, router = results["reference"], results["policies"][LEARNED]
     name, quality, saved = reference_name(results), percent(reference["quality"]), router["saving"]
     if not reference["cost"]:
-        return Saving("None", "", f"There is nothing to save: {name} reaches {quality} at no cost.")
+        return Saving("No saving", "", f"There is nothing to save: {name} reaches {quality} at no cost.")
     if saved is None:
         best = percent(max(point["quality"] for point in router["curve"]))
-        return Saving("None", "", f"The router never reaches the {quality} quality of {name}. Its best is {best}.")
+        return Saving("No saving", "", f"The router never reaches the {quality} quality of {name}. Its best is {best}.")
     value, before = saved["value"], spend(reference["cost"])
     interval = f"95% interval {times(saved['low'])} to {times(saved['high'])}"
     after = spend(0 if value >= FREE else reference["cost"] / value)
     meaning = f"To match the {quality} quality of {name}, 1,000 tasks cost {after} instead of {before}."
     if value < _NO_SAVING:
-        return Saving("None", f"{times(value)} ({interval})", meaning)
+        return Saving("No saving", f"{times(value)} ({interval})", meaning)
     if saved["low"] <= 1:
         interval += ", so unproven"
     figure = "All of it" if value >= FREE else f"{times(value)} less"
@@ -83,4 +85,5 @@ def best_other_saving(results: dict[str, Any]) -> str:
     if not savings:
         return "No baseline saves anything." if results["reference"]["cost"] else ""
     best = max(savings, key=lambda name: savings[name])
-    return f"The most that a baseline saves is {times(savings[best])}, by {label(policy_name(best))}."
+    most = "all of it" if savings[best] >= FREE else times(savings[best])
+    return f"The most that a baseline saves is {most}, by {label(policy_name(best))}."
