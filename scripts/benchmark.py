@@ -13,7 +13,7 @@ from pathlib import Path
 from puppeteer.router import Router
 from puppeteer.router.files import write_text
 from scripts import benchmark_speed
-from scripts.studies import conditions, published, quality, scale
+from scripts.studies import conditions, interfaces, published, quality, scale
 from scripts.studies.bench import POOLS, Bench, Row
 
 
@@ -35,6 +35,7 @@ STUDIES: dict[str, Callable[[Bench], Iterable[Row]]] = {
         conditions.added_agent,
         scale.timing,
         scale.scale,
+        interfaces.interfaces,
         speed,
     )
 }

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from puppeteer.models.keys import Address, Variable, is_local
 from puppeteer.models.tokens import most_completion_tokens, most_prompt_tokens
@@ -85,6 +85,9 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+_BaseUrl = Annotated[Address, AfterValidator(lambda url: url.removesuffix("/chat/completions"))]
+
+
 class _Served(LiveModel):
     constrained: bool = True  # whether the server takes a JSON Schema in `response_format`
 
@@ -95,7 +98,7 @@ class _Served(LiveModel):
 
 class OpenAIModel(_Served):
     kind: Literal["openai"]
-    base_url: Annotated[list[Address], BeforeValidator(_listed), Field(min_length=1)]  # one, or a list of replicas
+    base_url: Annotated[list[_BaseUrl], BeforeValidator(_listed), Field(min_length=1)]  # one, or a list of replicas
     api_key_env: Variable | None = None
     timeout: PositiveFloat = 300  # seconds for one attempt
     max_tokens_as: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"

@@ -11,7 +11,7 @@ from .running import read_ahead
 
 
 class Batcher:
-    """For the episodes of one router. A batch is what arrives in one turn of the event loop, so nothing is held back."""
+    """For the episodes of one router. A batch is what arrives in one turn of the event loop, so none waits long."""
 
     def __init__(self) -> None:
         self._moves: list[Move] = []

@@ -50,7 +50,7 @@ def tracked(settings: TrainSettings, env: Environment, out: Path) -> Iterator[No
     program = [sys.executable, "-P", "-m", "puppeteer.training.wandb_follower"]
     follower = subprocess.Popen(program, stdin=subprocess.PIPE, stdout=_STDERR, start_new_session=True)
     assert follower.stdin
-    closing = None
+    closing: dict[str, Any] | None = None
     try:
         follower.stdin.write(json.dumps(opening).encode() + b"\n")
         follower.stdin.flush()

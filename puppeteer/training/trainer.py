@@ -61,7 +61,8 @@ class Trainer:
 
     def fit(self, folder: Path | None = None) -> Router:
         """With a folder, write metrics and checkpoints to it, and resume from them."""
-        with ExitStack() as stack:
+        # The heads' sums would depend on the number of cores. torch, which runs the encoder, keeps its threads.
+        with threadpool_limits(1, "blas"), ExitStack() as stack:
             self._play_rounds(folder, self._read_texts(folder, stack))
             if self._encoding:
                 self._encoding.finish()

@@ -104,7 +104,7 @@ def _start(out: Path, tracker: Tracker, config: dict[str, Any]) -> Any:
 
     if not (id_file := out / "wandb" / "run-id").exists():
         write_text(id_file, secrets.token_hex(8))
-    waits = {"init_timeout": tracker.timeout, "finish_timeout": tracker.timeout, "finish_timeout_raises": True}
+    waits: dict[str, Any] = dict.fromkeys(("init_timeout", "finish_timeout"), tracker.timeout)
     options: dict[str, Any] = tracker.model_dump(include={"project", "entity", "group"}) | {
         "tags": tracker.tags or None,
         "id": id_file.read_text(),
@@ -112,7 +112,7 @@ def _start(out: Path, tracker: Tracker, config: dict[str, Any]) -> Any:
         "job_type": "train",
         "dir": out,
         "config": config,
-        "settings": wandb.Settings(**_RETICENT, **waits),
+        "settings": wandb.Settings(**_RETICENT, **waits, finish_timeout_raises=True),
     }
     if not tracker.offline:
         try:
