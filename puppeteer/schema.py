@@ -32,4 +32,6 @@ def mistakes_in(error: ValidationError) -> list[str]:
     return [
         f"{'.'.join(map(str, found['loc']))}: {found['msg'].removeprefix('Value error, ')}".removeprefix(": ")
         for found in error.errors()
+        # A list whose only item is wrong also counts as empty.
+        if not (found["type"] == "too_short" and found["input"] and error.error_count() > 1)
     ]

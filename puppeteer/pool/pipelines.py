@@ -142,6 +142,10 @@ def _pool_router(env: Environment, name: str, entry: RouterSpec) -> Router:
         raise PuppeteerError(
             f"workflow.routers.{name}: {entry.path} is a pipeline's router; give one trained on a pool"
         )
+    if router.encoder:
+        raise PuppeteerError(
+            f"workflow.routers.{name}: a pipeline cannot hold the encoder of {entry.path}; train it with policy=light"
+        )
     if missing := [agent for agent in router.agents if agent not in env.spec.agents]:
         raise PuppeteerError(f"workflow.routers.{name} calls {', '.join(missing)}; copy them to `agents` from its pool")
     return router

@@ -76,7 +76,7 @@ def slopes(
 
     The features are written once, in numpy, and depend on a dozen logits, so they are differentiated by nudging each.
     """
-    state = Episodes(*map(np.concatenate, zip(*(vars(one).values() for one in states), strict=True)))
+    state = Episodes.joined(states)
     voted, each = state.signature != 0, np.arange(len(state))
 
     def slope(agent: int = -1, step: int = -1) -> np.ndarray:

@@ -10,13 +10,14 @@ import pytest
 from puppeteer import PuppeteerError, Router
 from puppeteer.export import cases, standalone
 from puppeteer.export.repeat_cases import outcome
+from puppeteer.pool.pipelines import rules_router
 from puppeteer.rollout.prepare import fit_replay, replay_for
 from puppeteer.router.encoder import GRAPH_WEIGHTS
 from puppeteer.training.encoding import Encoding
 from puppeteer.training.run import train
 from puppeteer.training.settings import TrainSettings
 from puppeteer.training.trainer import transformer_for
-from tests import pools
+from tests import pipelines, pools
 from tests.encoders import ordered
 
 
@@ -78,6 +79,13 @@ def test_a_damaged_or_missing_encoder_is_refused(frozen, tmp_path):
     (tmp_path / GRAPH_WEIGHTS).unlink()
     with pytest.raises(PuppeteerError, match="copy the whole router"):
         Router.load(tmp_path)
+
+
+def test_a_pipeline_refuses_an_executor_whose_encoder_it_would_lose(frozen, tmp_path):
+    frozen[0].save(tmp_path / "pool")
+    env = pipelines.environment(tmp_path, "maven", routers={"pool": {"path": "pool"}}, roles={"fast": "pool"})
+    with pytest.raises(PuppeteerError, match="cannot hold the encoder"):
+        rules_router(env)
 
 
 def test_the_event_loop_never_waits_for_the_encoder(frozen):

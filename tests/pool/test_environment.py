@@ -37,6 +37,11 @@ def test_a_mistake_is_named_with_its_place_and_fix(tmp_path, changes, message):
     assert "\n" not in str(raised.value)
 
 
+@pytest.mark.parametrize("ending", ["/", "/chat/completions", "/chat/completions/"])
+def test_a_base_url_may_be_the_whole_endpoint(tmp_path, ending):
+    assert make_env(tmp_path, served(URL + ending)).spec.models["m"].base_url == [URL]
+
+
 @pytest.mark.parametrize(
     "model", [served(URL, api_key=SECRET), served(URL, api_key_env=SECRET), served(f"http://me:{SECRET}@127.0.0.1/v1")]
 )
