@@ -91,11 +91,9 @@ def main() -> int:
     for folder, name in zip(given.folders[::2], given.folders[1::2], strict=True):
         router, env = Router.load(folder), load_environment(name)
         replay = replay_for(router, env, read_recorded(env))
-        tested = on_test_tasks(router, replay)
-        # Every test task, at each of the evaluation's cost weights in turn.
-        episodes = [tested.cases[task % len(tested.figures) * tested.tasks + task] for task in range(tested.tasks)]
+        tested = on_test_tasks(router, replay, most=None)
         with tempfile.TemporaryDirectory() as scratch:
-            exports[env.name] = {"tasks": tested.tasks} | measure_export(router, episodes, Path(scratch) / "export")
+            exports[env.name] = {"tasks": tested.tasks} | measure_export(router, tested.cases, Path(scratch) / "export")
             print(env.name, exports[env.name], flush=True)
             server = server or measure_server(folder, replay, Path(scratch), given.clients, given.seconds)
     print(json.dumps({"exports": exports, "server": server}))

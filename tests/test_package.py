@@ -52,7 +52,7 @@ def test_the_demos_checkpoint_still_gives_the_figures_that_it_was_saved_with():
     from puppeteer.rollout.prepare import replay_for
 
     router, env = Router.load(ROOT / "checkpoints" / "demo"), load_environment("demo")
-    replay = replay_for(router, env, read_recorded(env))
+    replay = replay_for(router, env, read_recorded(env), ["validation"])
     for weight, quality, spend in router.curve:
         outcomes = play(replay, router.act, replay.start(replay.tasks("validation"), weight))
         assert (outcomes.score.mean(), outcomes.cost.mean() * router.pool.cost_unit) == pytest.approx(

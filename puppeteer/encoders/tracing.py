@@ -8,7 +8,7 @@ from typing import Any
 import onnx_ir.passes.common
 import torch
 
-OPSET = 18
+from puppeteer.router.onnx_network import OPSET
 
 
 def traced(

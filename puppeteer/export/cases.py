@@ -72,8 +72,10 @@ def _fitting(schema: Mapping[str, Any], rng: np.random.Generator) -> Any:
     return str(rng.choice(schema.get("enum", ["A. 1", "B. 2", "C. 3"])))
 
 
-def evaluated(replay: Replay, tasks: np.ndarray, weight: float, outcomes: Outcomes) -> Iterator[Case]:
-    """The episodes of an evaluation, with the recorded replies."""
+def evaluated(
+    replay: Replay, tasks: np.ndarray, weight: float, outcomes: Outcomes, some: slice = slice(None)
+) -> Iterator[Case]:
+    """Some episodes of an evaluation, with the recorded replies."""
     pool, steps = replay.pool, replay.recorded.steps
 
     def reply(path: int, row: int) -> tuple[str, int, dict[str, Any]]:
@@ -84,7 +86,8 @@ def evaluated(replay: Replay, tasks: np.ndarray, weight: float, outcomes: Outcom
             said["answer"] = answer or ""
         return name, path, said
 
-    for task, paths, returned in zip(tasks.tolist(), outcomes.rows.tolist(), outcomes.returned.tolist(), strict=True):
+    columns = (column[some].tolist() for column in (tasks, outcomes.rows, outcomes.returned))
+    for task, paths, returned in zip(*columns, strict=True):
         replies = [reply(path, row) for path, rows in enumerate(paths) for row in rows if row >= 0]
         answer = steps.item(returned, "answer") if returned >= 0 else None
         yield _case(replay.recorded.tasks.item(task, "question"), {"cost_weight": weight}, replies, answer)

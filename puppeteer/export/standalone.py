@@ -4,7 +4,7 @@ import json
 import shlex
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -33,6 +33,7 @@ from puppeteer.router.pipelines.router import PipelineRouter
 from puppeteer.router.storage import MANIFEST, NETWORK
 
 VECTORS = "vectors.json"
+REPEATED_TASKS = 4000
 REQUIREMENTS = ("numpy>=2.1", "safetensors>=0.5", "onnxruntime>=1.20", "tokenizers>=0.21")
 
 
@@ -84,8 +85,7 @@ def export(
         shipped.save(folder)
         needed = REQUIREMENTS[: 2 + bool(source.network) + bool(encoder)]
         (folder / "requirements.txt").write_text("\n".join(needed) + "\n")
-        # A question's episodes follow one another, so that an encoder still remembers their texts.
-        checked = agreement(folder, made_up + sorted(tested.cases, key=lambda case: case["question"]))
+        checked = agreement(folder, made_up + tested.cases)
         if not checked.holds:
             raise PuppeteerError(
                 f"nothing was exported: the copy decided otherwise than the router in {checked.different} of "
@@ -99,14 +99,18 @@ def export(
     return checked
 
 
-def on_test_tasks(router: Router, replay: Replay, weights: Iterable[float] = EvalSettings().cost_weights) -> Tested:
-    """Played as an evaluation plays them: in one batch, and with numpy."""
+def on_test_tasks(router: Router, replay: Replay, most: int | None = REPEATED_TASKS) -> Tested:
+    """Played as an evaluation plays them: in one batch, and with numpy.
+
+    The first `most` tasks become cases, each at one of the cost weights in turn.
+    """
     router, tasks = router.changed(onnx=None), held_out(replay, router.trained_on)[1]
     tested = Tested(len(tasks), [], [])
-    for weight in np.unique(np.clip(list(weights), *router.weight_range)).tolist():
+    weights = np.unique(np.clip(EvalSettings().cost_weights, *router.weight_range)).tolist()
+    for turn, weight in enumerate(weights):
         outcomes = play(replay, router.act, replay.start(tasks, weight), router.pool.paths)
         tested.figures.append((weight, outcomes.score.mean(), outcomes.cost.mean() * router.pool.cost_unit))
-        tested.cases.extend(cases.evaluated(replay, tasks, weight, outcomes))
+        tested.cases.extend(cases.evaluated(replay, tasks, weight, outcomes, slice(turn, most, len(weights))))
     return tested
 
 

@@ -1,6 +1,6 @@
 """Fitting a router's estimates on the training tasks, and reading a whole recording with them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,11 +34,13 @@ def first_asked(recorded: Recorded) -> np.ndarray:
     return recorded.tasks.with_row_index().select(pl.col("index").first().over(plain)).to_series().to_numpy()
 
 
-def read_all(estimates: Estimates, recorded: Recorded) -> Readings:
+def readings_of(estimates: Estimates, recorded: Recorded, splits: Sequence[str]) -> Readings:
+    """Of every question, and of the replies in these splits. The evidence of any other reply is NaN."""
     prior, cost = np.zeros((2, len(recorded.tasks), len(estimates.skill)), np.float32)
-    readings = Readings(prior, cost, np.zeros(len(recorded.steps), np.float32))
+    wanted = recorded.tasks["split"].is_in(splits).gather(recorded.steps["task"])
+    readings = Readings(prior, cost, np.where(wanted, 0, np.nan).astype(np.float32))
     _read_questions(estimates, recorded, readings, np.arange(len(prior)))
-    _read_replies(estimates, recorded, readings, np.flatnonzero(recorded.steps["answer"].is_not_null()))
+    _read_replies(estimates, recorded, readings, np.flatnonzero(wanted & recorded.steps["answer"].is_not_null()))
     return readings
 
 

@@ -1,12 +1,13 @@
 """Playing a policy through a replay. The learned policy and every baseline are measured by this one loop."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from puppeteer.rollout.replay import Episodes, Replay
+from puppeteer.router import Router
 from puppeteer.router.paths import branch, winner
 from puppeteer.router.pool import legal
 
@@ -40,6 +41,12 @@ def play(replay: Replay, policy: Policy, start: Episodes, paths: int = 1) -> Out
         rows[chunk], returned[chunk], cost[chunk] = _play_paths(replay, policy, start.take(chunk), paths)
     chosen = returned[np.arange(len(start)), winner(replay.pool, replay.signature[returned])]
     return Outcomes(rows, chosen, replay.score[chosen], cost.sum(1))
+
+
+def with_curve(router: Router, outcomes: dict[float, Outcomes]) -> Router:
+    unit = router.pool.cost_unit
+    curve = ((weight, float(one.score.mean()), float(one.cost.mean()) * unit) for weight, one in outcomes.items())
+    return replace(router, curve=tuple(curve))
 
 
 def _play_paths(replay: Replay, policy: Policy, start: Episodes, paths: int) -> tuple[np.ndarray, ...]:

@@ -1,6 +1,6 @@
 """From an environment's recording to a replay: with estimates fitted on its training tasks, or with a router's own."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from hashlib import blake2b
@@ -10,7 +10,7 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 from puppeteer.encoders.cache import vectors_in_use
-from puppeteer.fitting.estimates import fit_estimates, read_all
+from puppeteer.fitting.estimates import fit_estimates, readings_of
 from puppeteer.fitting.heads import read_with
 from puppeteer.fitting.linear import regress
 from puppeteer.pool.environment import Environment
@@ -55,10 +55,10 @@ def question_hashes(recorded: Recorded, tasks: np.ndarray) -> np.ndarray:
     return hash_questions(recorded.tasks["question"].gather(tasks))
 
 
-def replay_for(router: Router, env: Environment, recorded: Recorded, encoded: Iterable[str] = ("test",)) -> Replay:
+def replay_for(router: Router, env: Environment, recorded: Recorded, played: Sequence[str] = ("test",)) -> Replay:
     """A recording as a frozen router sees it. Its agents may come in another order, but must be the router's.
 
-    An encoder is slow, so it reads only the `encoded` splits: those that the router is to play. Cascades need none.
+    Reading replies is slow, so the router can play only the `played` splits. Cascades, which read none, can play any.
     """
     pool, found = router.pool, pool_of(env, recorded)
     if set(found.agents) != set(pool.agents):
@@ -82,10 +82,10 @@ def replay_for(router: Router, env: Environment, recorded: Recorded, encoded: It
         raise PuppeteerError(f"{env.name} does not match the router: {'; '.join(problems)}")
     renumbered = pl.col("agent").replace_strict(order, range(len(order)), return_dtype=pl.Int32)
     recorded = replace(recorded, steps=recorded.steps.with_columns(renumbered), calls=pool.calls)
-    replay = Replay(pool, router.estimates, recorded, read_all(router.estimates, recorded))
+    replay = Replay(pool, router.estimates, recorded, readings_of(router.estimates, recorded, played))
     if (heads := router.estimates.heads) and router.encoder:
         cached = replace(heads, encoder=partial(vectors_in_use, router.encoder))
-        read_with(cached, recorded, replay.readings, replay.tasks(*encoded), replay.readings)
+        read_with(cached, recorded, replay.readings, replay.tasks(*played), replay.readings)
     return replay
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from .errors import PuppeteerError
 
 INPUTS, OUTPUT = ("context", "rows"), "scores"
+OPSET = 18
 
 
 def session(model: bytes | str, threads: int) -> Any:

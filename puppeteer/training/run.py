@@ -15,6 +15,7 @@ from puppeteer.evaluation.trial import LEARNED, Incomparable, Trial, held_out, r
 from puppeteer.models.function import Function
 from puppeteer.pool.environment import Environment, load_environment
 from puppeteer.recording.replay import Recorded, read_recorded
+from puppeteer.rollout.play import with_curve
 from puppeteer.rollout.prepare import fit_replay, pool_of, question_hashes, replay_for
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Router
@@ -22,7 +23,7 @@ from puppeteer.router.errors import PuppeteerError
 from puppeteer.training import run_folder
 from puppeteer.training.settings import TrainSettings
 from puppeteer.training.tracking import tracked
-from puppeteer.training.trainer import Trainer, transformer_for, warm_router, with_curve
+from puppeteer.training.trainer import Trainer, transformer_for, warm_router
 
 if TYPE_CHECKING:
     from puppeteer.encoders.transformer import Transformer

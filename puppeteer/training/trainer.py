@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +16,7 @@ from puppeteer.encoders.devices import chosen_device, on_threads
 from puppeteer.evaluation.settings import curve_weights
 from puppeteer.recording.replay import Recorded
 from puppeteer.rollout.experience import Chances, Experience, sample
-from puppeteer.rollout.play import Outcomes, play
+from puppeteer.rollout.play import Outcomes, play, with_curve
 from puppeteer.rollout.prepare import fit_replay, question_hashes
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import BaseRouter, Router
@@ -140,12 +139,6 @@ class Trainer:
 
     def _play(self, router: Router, tasks: np.ndarray, weight: float) -> Outcomes:
         return play(self.replay, router.act, self.replay.start(tasks, weight), router.pool.paths)
-
-
-def with_curve(router: Router, outcomes: dict[float, Outcomes]) -> Router:
-    unit = router.pool.cost_unit
-    curve = ((weight, float(one.score.mean()), float(one.cost.mean()) * unit) for weight, one in outcomes.items())
-    return replace(router, curve=tuple(curve))
 
 
 def warm_router(settings: Training, workflow: str = "pool") -> BaseRouter:

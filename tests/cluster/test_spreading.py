@@ -173,7 +173,7 @@ def test_a_function_stays_on_the_driver_unless_it_is_named(tmp_path, nodes, clus
 def test_without_ray_the_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "puppeteer.cluster.ray_nodes", None)
     monkeypatch.delattr("puppeteer.cluster.ray_nodes", raising=False)
-    with pytest.raises(PuppeteerError, match=r"pip install '\.\[ray\]'"):
+    with pytest.raises(PuppeteerError, match="needs the `ray` extra: pip install 'ray>="):
         call(make_env(tmp_path, served("http://127.0.0.1/v1"), cluster={}))
 
 

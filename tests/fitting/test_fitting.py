@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from puppeteer import PuppeteerError
-from puppeteer.fitting.estimates import read_all
+from puppeteer.fitting.estimates import readings_of
 from puppeteer.fitting.linear import FOLDS, cross_fitted_ridge, regress
 from tests import pools
 
@@ -33,10 +33,11 @@ def test_words_that_only_name_a_task_teach_nothing(two_cheap):
 
 
 def test_held_out_tasks_read_as_they_will_in_use(two_cheap):
-    again, tasks = read_all(two_cheap.estimates, two_cheap.recorded), two_cheap.tasks("test")
+    again, tasks = readings_of(two_cheap.estimates, two_cheap.recorded, ["test"]), two_cheap.tasks("test")
     rows = two_cheap.first[tasks, :, 0]
     assert again.prior[tasks] == pytest.approx(two_cheap.readings.prior[tasks], abs=1e-5)
     assert again.evidence[rows] == pytest.approx(two_cheap.readings.evidence[rows], abs=1e-5)
+    assert np.isnan(again.evidence[two_cheap.first[two_cheap.tasks("train"), :, 0]]).all()
 
 
 def test_costs_are_in_units_of_the_most_accurate_agent_and_follow_the_question(tmp_path):

@@ -37,7 +37,7 @@ def test_a_sweep_ranks_on_validation_survives_a_failure_and_resumes(sweep, start
     utilities = []
     for seed in (0, 1):
         router = Router.load(out / f"seed={seed}")
-        replay = replay_for(router, env, read_recorded(env))
+        replay = replay_for(router, env, read_recorded(env), ["validation"])
         tasks = replay.tasks("validation")
         utilities.append([play(replay, router.act, replay.start(tasks, w)).utility(w) for w in (0.01, 0.03, 0.1, 0.3)])
     (ranking,) = summary()["rankings"]
