@@ -96,7 +96,7 @@ class RemoteModel:
         try:
             async with asyncio.timeout(self.timeout):  # over the whole attempt, so a trickle cannot outlast it
                 return await replica.client.post(
-                    "/chat/completions", cast_to=httpx2.Response, content=json.dumps(body).encode()
+                    f"{replica.url}/chat/completions", cast_to=httpx2.Response, content=json.dumps(body).encode()
                 )
         except openai.APIStatusError as error:
             return error.response

@@ -27,7 +27,8 @@ class _Node:
     state: State
     seen: View | None = None
     after: dict[Step, "_Node"] = field(default_factory=dict)
-    unread: bool = False  # of a start: the encoder has yet to read the question, which `read_ahead` may do meanwhile
+    # Of a start: each agent's logit from the question's words. Until they are read, `state.cost` holds price factors.
+    by_words: np.ndarray | None = None
 
     def copy(self) -> "_Node":
         return _Node(State.joined([self.state]))
@@ -66,13 +67,12 @@ class Episode(BaseEpisode):
     ) -> None:
         super().__init__(question, pool.actions)
         self.pool, self.estimates, self._choose = pool, estimates, choose
-        self._prior, cost = estimates.of_questions([question])
+        factors = np.ones((1, len(pool.agents)))
         for agent, factor in (price_factors or {}).items():
-            cost[0, pool.index(agent)] *= amount(f"the price factor of {agent}", factor)
+            factors[0, pool.index(agent)] = amount(f"the price factor of {agent}", factor)
         available = pool.without(unavailable)
         limit = math.inf if budget in (None, math.inf) else amount("the budget", budget) / pool.cost_unit / pool.paths
-        state = workflow.start(pool, self._prior, cost, cost_weight, limit, available)
-        self._root = _Node(state, unread=estimates.heads is not None)
+        self._root = _Node(workflow.start(pool, np.zeros_like(factors), factors, cost_weight, limit, available))
         self._paths = [_Path(self._root) for _ in range(pool.paths)]
 
     def twin(self, choose: Callable[[View], np.ndarray]) -> Self:
@@ -84,23 +84,18 @@ class Episode(BaseEpisode):
 
     async def read_ahead(self, step: Step | None = None) -> None:
         if heads := self.estimates.heads:
-            if self._root.unread:
-                await in_background(heads.of_questions, [self.question], self._prior)
+            if self._root.by_words is None:
+                await in_background(heads.of_questions, [self.question], np.zeros(len(self.pool.agents)))
             if step and step.answer:
                 await in_background(heads.of_replies, [self.question], [step.text], np.zeros(1))
 
     def move(self, call: Call | None = None, step: Step | None = None) -> Move:
         """For `work_out`: the start, or a call's reply."""
-        self._read_question()
         return Move(self, self._paths[call.path].node if call else self._root, step)
 
-    def _read_question(self) -> None:
-        if self._root.unread and (heads := self.estimates.heads):
-            self._root.state.prior = heads.of_questions([self.question], self._prior)
-            self._root.unread = False
-
     def next_calls(self) -> list[Call]:
-        self._read_question()
+        if self._root.by_words is None:
+            _read_questions([self])
         if len(self._paths) > 1 and all(path.action is None and not path.steps for path in self._paths):
             branch(self.pool, workflow.legal(self.pool, self._paths[0].state), len(self._paths), self._decide)
         for index, path in enumerate(self._paths):
@@ -177,6 +172,8 @@ class Episode(BaseEpisode):
 
 def work_out(moves: Sequence[Move]) -> None:
     """Do in one batch what these episodes of one router would each do next: read a reply, and view the new state."""
+    if unread := [move.episode for move in moves if move.episode._root.by_words is None]:
+        _read_questions(unread)
     nodes = [move.node for move in moves if not move.step]
     states = [node.state for node in nodes]
     if replies := [move for move in moves if move.step]:
@@ -188,6 +185,17 @@ def work_out(moves: Sequence[Move]) -> None:
         node.seen = View(*[array[index : index + 1] for array in seen])
 
 
+def _read_questions(episodes: Sequence[Episode]) -> None:
+    estimates, questions = episodes[0].estimates, [episode.question for episode in episodes]
+    by_words, costs = estimates.of_questions(questions)
+    priors = estimates.heads.of_questions(questions, by_words) if estimates.heads else by_words
+    for episode, plain, prior, cost in zip(episodes, by_words, priors, costs, strict=True):
+        root = episode._root
+        if root.by_words is None:  # twins share it
+            root.by_words, root.state.prior[0] = plain, prior
+            root.state.cost *= cost
+
+
 def _observed(moves: Sequence[Move]) -> State:
     pool, estimates = moves[0].episode.pool, moves[0].episode.estimates
     steps = [cast(Step, move.step) for move in moves]
@@ -196,7 +204,7 @@ def _observed(moves: Sequence[Move]) -> State:
     if read := [index for index, step in enumerate(steps) if step.answer]:
         questions = [moves[index].episode.question for index in read]
         texts, answers = [steps[index].text for index in read], [steps[index].answer or "" for index in read]
-        prior = np.array([moves[index].episode._prior[0, agent[index]] for index in read])
+        prior = np.array([moves[index].episode._root.by_words for index in read])[np.arange(len(read)), agent[read]]
         logits = estimates.of_replies(texts, answers, agent[read], prior, questions, np.arange(len(read)))
         evidence[read] = estimates.heads.of_replies(questions, texts, logits) if estimates.heads else logits
     signed = np.array([signature(step.answer, pool.extractor) for step in steps], np.uint64)

@@ -5,6 +5,7 @@ only its own episode. Every episode that is started is awaited, or fast agents w
 """
 
 import asyncio
+import gc
 import logging
 import math
 from collections import deque
@@ -54,11 +55,14 @@ class Rounds:
         # played in batches wait for nothing, and would gain only a staler policy.
         ahead = 1 if self.batch > 1 else max(2, math.ceil(self.backlog * self.settings.concurrency / online.groups))
         flying: deque[asyncio.Task[Experience | None]] = deque()
+        # Older rounds go first. If all queued for the slots at once, all would also end at once, and leave them idle.
+        turns = asyncio.Semaphore(2 * self.settings.concurrency * online.group_size)
         facts: dict[str, Any] = {}
+        gc.freeze()  # or each full collection would walk all of torch, with every call waiting
         try:
             for number in tqdm(range(learner.round, last), unit="round", disable=None):
                 while len(flying) < min(ahead, last - number):
-                    flying.append(asyncio.create_task(self._round(self._frozen(), number + len(flying))))
+                    flying.append(asyncio.create_task(self._round(self._frozen(), number + len(flying), turns)))
                 played = await flying.popleft()
                 metrics = learner.learn_from(played, online.pace * (last - number) / online.rounds)
                 dropped = online.groups * online.group_size - (played.episodes if played else 0)
@@ -68,13 +72,14 @@ class Rounds:
             log.warning("Live training ends early: %s", limit)
             facts["stopped"] = str(limit)
         finally:
+            gc.unfreeze()
             for task in flying:
                 task.cancel()
             await asyncio.gather(*flying, return_exceptions=True)
         rounds = [metrics for metrics in progress.history() if "dropped" in metrics]
         return facts | {"rounds": len(rounds), "dropped_episodes": sum(metrics["dropped"] for metrics in rounds)}
 
-    async def _round(self, policy: Chances, number: int) -> Experience | None:
+    async def _round(self, policy: Chances, number: int, turns: asyncio.Semaphore) -> Experience | None:
         """None if every episode was dropped."""
         groups, size, reward = self.online.groups, self.online.group_size, self.settings.reward
         # The tasks are taken in turn, so that none is drawn twice before all have been drawn.
@@ -85,7 +90,8 @@ class Rounds:
         async def some(first: int) -> list[tuple[np.ndarray, ...]]:
             made = Trajectories(policy, self.learner.generator(number, 0, first))
             own = [starts[index // size] for index in range(first, min(first + self.batch, groups * size))]
-            ends = await self.play(own, lambda seen, whose: made.choose(seen, first + whose))
+            async with turns:
+                ends = await self.play(own, lambda seen, whose: made.choose(seen, first + whose))
             for index, (start, end) in enumerate(zip(own, ends, strict=True), first):
                 if end:
                     charges = reward.of_call(np.array(start.weight), end.costs, end.steps).sum()
