@@ -1,10 +1,8 @@
 """What the studies share: the converted pools, runs of the command, and leads over the tuned cascade."""
 
 import json
-import os
 import subprocess
 import sys
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -30,6 +28,14 @@ from scripts.convert import convert
 POOLS = ("math-roles", "mmlu-pro", "mixed")
 WEIGHTS = EvalSettings().cost_weights
 Row = dict[str, Any]
+# A child's peak memory starts from its parent's, so the parent must be small.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.monotonic()
+subprocess.run([sys.executable, "-m", "puppeteer", *sys.argv[1:]], stdout=subprocess.DEVNULL, check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print([time.monotonic() - start, used.ru_utime + used.ru_stime, used.ru_maxrss / 2**20])
+"""
 
 
 @dataclass(frozen=True)
@@ -65,17 +71,8 @@ def _fitted(folder: str) -> Replay:
 
 
 def timed_command(*arguments: str) -> dict[str, float]:
-    start = time.monotonic()
-    process = subprocess.Popen([sys.executable, "-m", "puppeteer", *arguments], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, process.args)
-    return {
-        "seconds": time.monotonic() - start,
-        "CPU seconds": usage.ru_utime + usage.ru_stime,
-        "GB": usage.ru_maxrss / 2**20,
-    }
+    used = json.loads(subprocess.check_output([sys.executable, "-S", "-c", _LAUNCHER, *arguments]))
+    return dict(zip(("seconds", "CPU seconds", "GB"), used, strict=True))
 
 
 def trained(replay: Replay, **settings: Any) -> Router:
