@@ -107,10 +107,14 @@ def test_on_math_roles_the_router_leads_and_the_cascade_matches_the_reference(sh
 def test_from_init_to_ask_on_a_real_server(real_server, tmp_path, capsys):  # noqa: F811
     env, run = tmp_path / "mine", tmp_path / "run"
     assert main(["init", f"out={env}", f"base_url={real_server}", f"model={MODEL}"]) == 0
-    # Fewer tasks and shorter replies than in the docs, for the sake of time.
-    tasks = pl.read_ndjson(env / "tasks.jsonl").head(6).with_columns(split=pl.Series(["train"] * 5 + ["test"]))
-    tasks.write_ndjson(env / "tasks.jsonl")
-    (env / "env.yaml").write_text(re.sub(r"max_tokens: \d+", "max_tokens: 64", (env / "env.yaml").read_text()))
+    # Fewer and easier tasks, and shorter replies, than in the docs, for the sake of time.
+    tasks = {
+        "question": [f"What is {n} + 2?" for n in range(6)],
+        "gold": range(2, 8),
+        "split": ["train"] * 5 + ["test"],
+    }
+    pl.DataFrame(tasks).write_ndjson(env / "tasks.jsonl")
+    (env / "env.yaml").write_text(re.sub(r"max_tokens: \d+", "max_tokens: 96", (env / "env.yaml").read_text()))
     for command in (["check"], ["record", "concurrency=2"], ["check"], ["train", f"out={run}", "algorithm.rounds=20"]):
         assert main([*command, f"env={env}"]) == 0
     critic = list(load_environment(env).spec.agents).index("critic")

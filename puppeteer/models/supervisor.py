@@ -40,4 +40,7 @@ def supervise(command: list[str]) -> int:
 
 
 if __name__ == "__main__":
+    # Ray kills the children of a worker that ends, though not their children, so the work is done one level down.
+    if child := os.fork():
+        sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     sys.exit(supervise(sys.argv[1:]))

@@ -101,6 +101,10 @@ def fit_replay(pool: Pool, recorded: Recorded, cost_unit: float | None = None) -
         )
     if not recorded.steps["answer"].is_not_null().to_numpy()[train[recorded.steps["task"].to_numpy()]].any():
         raise PuppeteerError("no reply to a training task has an answer; check that the grader fits the replies")
+    if not means["score"].to_numpy().any():  # the router would learn to call no one
+        raise PuppeteerError(
+            "every reply to a training task scores 0; check the gold answers and the grader, or use stronger agents"
+        )
     # If the most accurate agent is free, the dearest one sets the scale.
     pool = replace(pool, cost_unit=cost_unit or means["cost"][0] or float(means["cost"].to_numpy().max()) or 1.0)
     with threadpool_limits(1):  # sums then come out the same on any number of cores
