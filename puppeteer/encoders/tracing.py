@@ -5,10 +5,13 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import onnx_ir.passes.common
 import torch
 
+from puppeteer.extras import needs
 from puppeteer.router.onnx_network import OPSET
+
+with needs("encoder", "policy=transformer"):
+    import onnx_ir.passes.common
 
 
 def traced(

@@ -1,5 +1,6 @@
 """An environment's recorded steps as rows, without making a call. A miss is left out, never invented."""
 
+import shlex
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -79,7 +80,8 @@ def _from_logs(env: Environment) -> Recorded:
 
 def _from_store(env: Environment) -> Recorded:
     if not env.recording_path.exists():
-        raise PuppeteerError(f"{env.folder} has no recording yet; run `puppeteer record env={env.folder}`")
+        argument = shlex.quote(f"env={env.folder}")
+        raise PuppeteerError(f"{env.folder} has no recording yet; run `puppeteer record {argument}`")
     agents, grader = load_agents(env), env.grader()
     task_rows: list[tuple[Any, ...]] = []
     step_rows: list[tuple[Any, ...]] = []
