@@ -80,6 +80,10 @@ class Caller:
         self._flights: dict[bytes, _Flight] = {}
         self._stopped: str | None = None  # why no further call may go out
 
+    def count_earlier(self, cost: float) -> None:
+        """What an earlier part of the same run has taken from `max_spend`."""
+        self._cap.spent += cost
+
     async def run(self, calls: Generator[tuple[str, Request], Reply, T], budget: Budget | None = None) -> T:
         """Drive `Agent.perform` or `Grader.scoring` to its result.
 

@@ -14,6 +14,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
+import polars as pl
 
 from puppeteer.models.function import Function
 from puppeteer.pool.agents import load_agents
@@ -60,15 +61,16 @@ class LiveRun:
         self.tasks = train[pilot:] or train
         self.max_spend = agreed_limit(env, settings.max_spend, self._estimate)
         self.facts: dict[str, Any] = {"calls_made": 0, "spent": 0.0}
+        self._pilot_cost = 0.0
         # By the start that a group shares, for as long as any of its episodes runs.
         self._firsts: WeakValueDictionary[int, Episode] = WeakValueDictionary()
 
     def _estimate(self) -> float:
         """At most: as if every task that is drawn were recorded in full."""
-        return estimate_recording(self._touched(self.settings.online.rounds)).cost
+        return estimate_recording(self._drawn()).cost
 
-    def _touched(self, rounds: int) -> _Part:
-        drawn = self.tasks[: rounds * self.settings.online.groups]
+    def _drawn(self) -> _Part:
+        drawn = self.tasks[: self.settings.online.rounds * self.settings.online.groups]
         return replace(self.recorded, chosen=tuple(dict.fromkeys([*self.recorded.chosen, *drawn])))
 
     def record_pilot(self) -> Recorded:
@@ -77,8 +79,7 @@ class LiveRun:
         if summary.stopped:
             raise PuppeteerError(summary.stopped)
         self.facts = {"calls_made": summary.calls_made, "spent": summary.spent}
-        if self.max_spend is not None:
-            self.max_spend = max(self.max_spend - summary.spent - summary.maybe_spent, 0)
+        self._pilot_cost = summary.spent + summary.maybe_spent
         return read_recorded(self.recorded)
 
     def train(self, trainer: Trainer, out: Path) -> tuple[Router, dict[str, Any]]:
@@ -87,13 +88,20 @@ class LiveRun:
             asyncio.run(self._rounds(trainer, Progress(out, trainer.learner)))
         # One pass over each task, with the pilot's estimates, gains next to nothing on real pools. This gains a point.
         log.info("Training on every call so far")
-        return trainer.continued(read_recorded(self._touched(self.facts["rounds"]))).fit(), self.facts
+        return trainer.continued(self._called()).fit(), self.facts
+
+    def _called(self) -> Recorded:
+        """Many rounds are in flight when `max_spend` ends them, and their calls are paid for like any other."""
+        recorded = read_recorded(self._drawn())
+        called = pl.int_range(pl.len()).is_in(recorded.steps["task"].unique().to_list())
+        return replace(recorded, tasks=recorded.tasks.with_columns(pl.when(called).then("split").fill_null("unused")))
 
     async def _rounds(self, trainer: Trainer, progress: Progress) -> None:
         settings, pool = self.settings, trainer.replay.pool
         draw = partial(drawn_starts, settings, pool.agents, trainer.replay.estimates.mean_cost, pool.cost_unit)
         options: dict[str, Any] = {"max_spend": self.max_spend, "callables": self.callables}
         async with open_caller(self.env, concurrency=settings.concurrency, **options) as caller:
+            caller.count_earlier(self._pilot_cost)
             play = partial(self._episode, trainer.replay, caller)
             first = settings.algorithm.rounds
             rounds = Rounds(trainer.learner, settings, settings.online, first, self.tasks, draw, play, backlog=_BACKLOG)

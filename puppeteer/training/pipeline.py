@@ -4,7 +4,6 @@ A pilot of the rules gives the cost unit. The untrained network follows the rule
 """
 
 import asyncio
-import hashlib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -27,7 +26,7 @@ from puppeteer.router.pipelines.router import PipelineRouter
 from puppeteer.tasks.task import Task
 from puppeteer.training import run_folder
 from puppeteer.training.ppo import GroupPPO
-from puppeteer.training.rounds import Ended, Rounds, drawn_starts
+from puppeteer.training.rounds import Ended, Rounds, drawn_starts, live_fingerprint
 from puppeteer.training.settings import TrainSettings
 from puppeteer.training.trainer import chosen_device, one_thread, warm_router
 
@@ -62,12 +61,11 @@ class PipelineRun:
 
     async def _run(self, **options: Any) -> dict[str, Any]:
         settings, out = self.settings, self.out
+        data = {"training_data": self.rules.fingerprint + live_fingerprint(self.env, self.splits.train)}
+        run_folder.check_claim(out, settings.identity() | data)
         async with open_stage(self.env, self.rules, settings.concurrency, **options) as stage:
             log.info("Running the rules on a pilot")
             rules = await measured_rules(stage, self.rules, self.splits.train[: self.online.pilot])
-            graded = repr([(task.question, task.gold) for task in self.splits.train]).encode()
-            data = {"training_data": rules.fingerprint + hashlib.sha256(graded).hexdigest()[:16]}
-            run_folder.check_claim(out, settings.identity() | data)
             run_folder.write_config(out, settings.model_dump(mode="json") | data)
             router, facts = await self._learn(stage, rules)
             router.save(out / "router")  # the evaluation may yet run into max_spend

@@ -6,6 +6,7 @@ only its own episode. Every episode that is started is awaited, or fast agents w
 
 import asyncio
 import gc
+import hashlib
 import logging
 import math
 from collections import deque
@@ -16,6 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from puppeteer.pool.agents import load_agents
+from puppeteer.pool.environment import Environment
 from puppeteer.recording.caller import SpendLimit
 from puppeteer.recording.stage import Choose, Start, together
 from puppeteer.rollout.experience import Chances, Experience, Trajectories, scored_episodes
@@ -135,3 +138,14 @@ def drawn_starts(
         )
         for group, task in enumerate(tasks)
     ]
+
+
+def live_fingerprint(env: Environment, tasks: Sequence[Task]) -> str:
+    """Of what a live run asks, not of what it was told: a resumed run fills the gaps that outages left in its pilot."""
+    agents = [
+        (one.name, one.spec, one.model_name, one.price, one.tool, [r.render({}) for r in (one.role, one.then) if r])
+        for one in load_agents(env)
+    ]
+    grading = env.tasks_spec.model_dump(include={"grader", "judge", "function", "answers"})
+    asked = agents, env.spec.workflow, grading, [(task.question, task.gold) for task in tasks]
+    return hashlib.sha256(repr(asked).encode()).hexdigest()[:32]

@@ -11,7 +11,7 @@ from puppeteer import PuppeteerError, Router
 from puppeteer.cli.main import main
 from puppeteer.pool.checking import checked_environment
 from puppeteer.pool.pipelines import load_prompts
-from scripts.loopback import Loopback, error
+from scripts.loopback import Loopback, completion, error
 from tests.live_envs import served
 from tests.pipelines import MAVEN, VMAO, environment, with_search
 
@@ -82,6 +82,21 @@ def test_an_outage_leaves_its_task_out_and_is_not_a_wrong_answer(tmp_path, cli):
     tasks = json.loads((tmp_path / "eval.json").read_text())["tasks"]
     assert (tasks["compared"], tasks["left_out"]["without a reply or a score"]) == (len(test) - lost, lost)
     assert lost > 0
+
+
+def test_a_run_resumes_after_outages_in_its_pilot_and_refuses_other_agents_before_it_pays(tmp_path, cli):
+    def reply(body):  # no two calls use the same tokens, so the pilot's means depend on which tasks it has
+        return completion(scripted("maven")(body), {"prompt_tokens": server.requests, "completion_tokens": 1})
+
+    with Loopback(reply) as server:
+        server.script.append(error(400, "context length"))
+        folder = on(server, tmp_path / "env", "maven").folder
+        command = ["train", f"env={folder}", f"out={tmp_path}/run", "max_spend=100", *SHORT]
+        assert cli(*command)[0] == 0
+        assert cli(*command)[0] == 0
+        paid, file = server.requests, folder / "env.yaml"
+        file.write_text(file.read_text().replace("name: weak", "name: other"))
+        assert ("holds a different run" in cli(*command)[1], server.requests) == (True, paid)
 
 
 def test_a_server_that_refuses_schemas_is_run_with_repairs(tmp_path, cli):

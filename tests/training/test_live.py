@@ -62,7 +62,7 @@ def test_the_live_calls_reach_the_estimates_but_not_the_baselines(tmp_path):
     results = live(env, tmp_path / "run", callables, {"rounds": 20}, max_spend=1e6)
     router = Router.load(tmp_path / "run")
     assert router.estimates.skill[0] > 0  # right more often than not
-    assert len(router.trained_on) == 12 + 20 * 8
+    assert 12 + 18 * 8 < len(router.trained_on) <= 12 + 20 * 8  # on a few, no episode made a call
     assert results["tasks"]["baselines_tuned_on"] == 12 + 3
 
 
@@ -99,8 +99,10 @@ def test_paid_models_need_a_limit_and_keep_to_it(tmp_path):
         assert server.requests == 0
         facts = live(env, tmp_path / "run", max_spend=50)["live"]
     assert 45 * 1.05 < facts["spent"] <= 50
-    assert "max_spend" in facts["stopped"]
-    assert Router.load(tmp_path / "run").agents == ("weak", "strong")
+    assert "max_spend=50:" in facts["stopped"]
+    paid_for = {number_in(body) for body in server.bodies}
+    train = [task for task in env.tasks() if task.split == "train" and int(task.task_id[1:]) in paid_for]
+    assert len(Router.load(tmp_path / "run").trained_on) == len(train) > 12 + 8 * facts["rounds"]
 
 
 @pytest.mark.parametrize("paths", [1, 2])
