@@ -23,7 +23,7 @@ from puppeteer.recording.caller import Caller, Down, Outage, agreed_limit, open_
 from puppeteer.recording.estimate import estimate_recording
 from puppeteer.recording.record import record
 from puppeteer.recording.replay import Recorded, read_recorded
-from puppeteer.recording.stage import Choose, Start
+from puppeteer.recording.stage import Choose, Start, together
 from puppeteer.rollout.live import run_episode
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Call, Episode, Router, Step
@@ -132,6 +132,8 @@ class LiveRun:
         try:
             await run_episode(episode, perform)
             score = await caller.run(self.grader.scoring(start.task, episode.answer))
+            if self.grader.name in ("judge", "code"):  # or only the steps that were returned could be trained on later
+                await together(caller.run(self.grader.scoring(start.task, step.answer)) for step in episode.steps)
         except Down:
             raise
         except Outage:

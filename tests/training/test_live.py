@@ -9,6 +9,7 @@ import pytest
 from puppeteer import PuppeteerError, Router
 from puppeteer.cli.main import main
 from puppeteer.recording.caller import Store, open_caller
+from puppeteer.recording.replay import read_recorded
 from puppeteer.rollout.live import agents_for, answer
 from puppeteer.tasks.task import in_hash_order
 from puppeteer.training.run import train
@@ -77,6 +78,20 @@ def test_each_call_is_paid_for_once_and_a_second_run_pays_for_none(tmp_path, pat
         assert live(env, tmp_path / "first", max_spend=1000, paths=paths)["live"]["calls_made"] == 0
         if paths == 1:
             assert live(env, tmp_path / "second", max_spend=1000)["live"]["calls_made"] == 0
+
+
+def test_a_judge_scores_the_live_steps_that_were_not_returned_too(tmp_path):
+    """Or only the answers that the policy chose would be trained on, and every agent would seem better than it is."""
+
+    def reply(body):
+        return "Score: 7" if body["model"] == "judge" else f"It is {body['model']}."
+
+    with Loopback(reply) as server:
+        models = {name: served(server.url, name=name) for name in ("weak", "strong", "judge")}
+        grading = {"grader": "judge", "judge": {"model": "judge", "rubric": "Right"}}
+        env = make_env(tmp_path / "env", models, {n: {"model": n} for n in ("weak", "strong")}, 200, grading=grading)
+        live(env, tmp_path / "run", online={"group_size": 2})
+    assert len(read_recorded(env).steps) == sum(body["model"] != "judge" for body in server.bodies) > 2 * 45
 
 
 def test_an_outage_drops_its_episode_and_is_counted(tmp_path):
