@@ -54,7 +54,9 @@ def refusal_for(error: Exception) -> Refusal:
             message = "there is no such endpoint; POST to /v1/chat/completions or /v1/decide, or GET /v1/models"
             return Refusal(error.status_code, "unknown_url", message, headers=dict(error.headers or {}))
         case SpendLimit():
-            message = "the server has reached its max_spend; whoever runs it must start it again"
+            message = (
+                "too little of the server's max_spend is left for this request; whoever runs it can start it again"
+            )
             return Refusal(429, "insufficient_quota", message, headers=FINAL)
         case Rejected():
             return Refusal(400, "prompt_rejected", "no agent would take the prompt; it may be too long", "messages")
