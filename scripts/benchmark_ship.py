@@ -1,6 +1,6 @@
 """Whether exports decide as the evaluated routers do, how fast they are, and how the server bears a load.
 
-    python -m scripts.benchmark_ship ROUTER ENV [ROUTER ENV ...] [--seconds 20] [--clients 200]
+    python -m scripts.benchmark_ship ROUTER ENV [ROUTER ENV ...] [--seconds 10] [--clients 200]
 
 Each pair is a pool's router and its recorded environment; the server is measured with the first.
 The last line is JSON. The exit status is 1 if a target is missed.
@@ -81,7 +81,7 @@ def measure_export(router: Router, episodes: list[cases.Case], folder: Path) -> 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folders", nargs="+", metavar="ROUTER ENV")
-    parser.add_argument("--seconds", type=float, default=20, help="of load on the server; the proxy gets half")
+    parser.add_argument("--seconds", type=float, default=10, help="of load in each turn")
     parser.add_argument("--clients", type=int, default=200)
     given = parser.parse_args()
     if len(given.folders) % 2:

@@ -20,7 +20,8 @@ from puppeteer.tasks.spec import ANSWER_KINDS
 from scripts.loopback import Body, Loopback, Outcome, error
 
 FAILING = 0.05
-MAX_GROWTH = 0.05  # of the memory in use after the first third of the load
+TURNS = 7  # of the server and the proxy, as a machine's speed drifts; the median turn is reported
+MAX_GROWTH = 0.015  # of the memory in use after the first third of the load
 
 
 def write_environment(folder: Path, replay: Replay, url: str) -> None:
@@ -85,7 +86,8 @@ def under_load(
             calls, cpu, began = models.requests, sum(process.cpu_times()[:2]), time.monotonic()
             figures = asyncio.run(drive(url, questions, clients, seconds, process))
             calls, cpu = models.requests - calls, sum(process.cpu_times()[:2]) - cpu
-            rate = calls / (time.monotonic() - began)
+            # Under full load: after it, the last requests only wait out their retries' pauses.
+            rate = sum(began <= arrival < began + seconds for arrival in models.arrivals) / seconds
         finally:
             server.terminate()
     return figures | {"calls": calls, "calls_per_second": round(rate), "cpu_ms_per_call": round(1000 * cpu / calls, 2)}
@@ -106,11 +108,12 @@ def measure_server(router: str, replay: Replay, scratch: Path, clients: int, sec
     with Loopback(reply) as models:
         write_environment(scratch, replay, models.url)
         serve = ["puppeteer", "serve", f"router={router}", f"env={scratch}", "port=0", "max_spend=1e12"]
-        proxy = under_load(["scripts.benchmark_ship_proxy", models.url], models, questions, clients, seconds / 2)
-        server = under_load(serve, models, questions, clients, seconds)
-    lost, share = (
-        server["requests"] - server["outcomes"].get("answered", 0),
-        server["calls_per_second"] / proxy["calls_per_second"],
-    )
-    met = not lost and share >= 0.5 and server["mb_end"] <= (1 + MAX_GROWTH) * server["mb_warm"]
-    return server | {"lost": lost, "proxy": proxy, "share_of_proxy": round(share, 3), "met": met}
+        proxy = ["scripts.benchmark_ship_proxy", models.url]
+        turns = [[under_load(one, models, questions, clients, seconds) for one in (serve, proxy)] for _ in range(TURNS)]
+    shares = [ours["calls_per_second"] / bare["calls_per_second"] for ours, bare in turns]
+    lost = sum(ours["requests"] - ours["outcomes"].get("answered", 0) for ours, _ in turns)
+    flat = all(ours["mb_end"] <= (1 + MAX_GROWTH) * ours["mb_warm"] for ours, _ in turns)
+    share = statistics.median(shares)
+    server, bare = turns[shares.index(share)]
+    figures = {"lost": lost, "proxy": bare, "share_of_proxy": round(share, 3), "shares": [round(s, 3) for s in shares]}
+    return server | figures | {"met": not lost and flat and share >= 0.5}

@@ -1,9 +1,8 @@
-"""A bare pass-through proxy on the server's stack: FastAPI, uvicorn, and OpenAI's client over aiohttp.
+"""A bare pass-through proxy on the server's stack: FastAPI, uvicorn, and OpenAI's client over aiohttp, tuned alike.
 
 python -m scripts.benchmark_ship_proxy UPSTREAM_URL
 """
 
-import asyncio
 import gc
 import sys
 from pathlib import Path
@@ -12,23 +11,25 @@ import httpx2
 import openai
 from fastapi import FastAPI, Request, Response
 
-from puppeteer.export.server.running import Server, listen
+from puppeteer.export.server.running import Server, listen, run_on_uvloop
 from puppeteer.export.server.settings import ServeSettings
+from puppeteer.models.remote import Client
 
 
 async def proxy(upstream: str) -> None:
     transport = openai.DefaultAioHttpClient(trust_env=False, limits=httpx2.Limits(max_connections=2**16))
-    app, settings = FastAPI(), ServeSettings(router=Path(), port=0)
-    client = openai.AsyncOpenAI(base_url=upstream, api_key="unused", max_retries=0, http_client=transport)
+    app, settings, url = FastAPI(), ServeSettings(router=Path(), port=0), f"{upstream}/chat/completions"
+    transport.headers.clear()
+    client = Client(base_url=upstream, api_key="unused", max_retries=0, http_client=transport)
 
-    @app.post("/v1/chat/completions")
     async def forward(request: Request) -> Response:
         try:
-            reply = await client.post("/chat/completions", cast_to=httpx2.Response, content=await request.body())
+            reply = await client.post(url, cast_to=httpx2.Response, content=await request.body())
         except openai.APIStatusError as error:
             reply = error.response
         return Response(reply.content, reply.status_code, media_type="application/json")
 
+    app.add_route("/v1/chat/completions", forward, ["POST"])
     server = Server(app, settings, listen(settings))
     gc.freeze()  # as the server does
     print(server.url, flush=True)
@@ -36,4 +37,4 @@ async def proxy(upstream: str) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(proxy(sys.argv[1]))
+    run_on_uvloop(proxy(sys.argv[1]))

@@ -24,7 +24,7 @@ _SENT_HEADERS = ("host", "accept", "accept-encoding", "content-type", "content-l
 _certificates = cache(httpx2.create_ssl_context)  # slow to load, and the same for every model
 
 
-class _Client(openai.AsyncOpenAI):
+class Client(openai.AsyncOpenAI):
     @property
     def default_headers(self) -> dict[str, str | openai.Omit]:
         """The usual ones describe this machine, and merging them takes a sixth of a call's CPU time."""
@@ -65,7 +65,7 @@ class RemoteModel:
         )
         transport.headers.clear()  # aiohttp adds its own
         timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS)
-        return _Client(base_url=url, api_key="unused", max_retries=0, timeout=timeout, http_client=transport)
+        return Client(base_url=url, api_key="unused", max_retries=0, timeout=timeout, http_client=transport)
 
     async def _set_headers(self, request: httpx2.Request) -> None:
         """The client adds credentials from OPENAI_* variables, which were not configured for this server."""

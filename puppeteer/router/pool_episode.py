@@ -26,6 +26,7 @@ class _Node:
 
     state: State
     seen: View | None = None
+    choice: np.ndarray | None = None  # [1]: the router's action, if `work_out` has found it
     after: dict[Step, "_Node"] = field(default_factory=dict)
     # Of a start: each agent's logit from the question's words. Until they are read, `state.cost` holds price factors.
     by_words: np.ndarray | None = None
@@ -39,6 +40,7 @@ class _Path:
     node: _Node
     steps: list[Step] = field(default_factory=list)
     action: int | None = None  # decided, and not yet carried out; a stop stays here
+    call: Call | None = None  # that carries it out
 
     @property
     def state(self) -> State:
@@ -101,19 +103,19 @@ class Episode(BaseEpisode):
         for index, path in enumerate(self._paths):
             if path.action is None:
                 self._decide(index)
-        return [call for index in range(len(self._paths)) if (call := self._waiting(index))]
+        return [path.call for path in self._paths if path.call]
 
     def _decide(self, index: int, mask: np.ndarray | None = None) -> np.ndarray:
-        path = self._paths[index]
+        pool, path = self.pool, self._paths[index]
         state, taken = path.state, len(path.steps)
-        seen = path.node.seen = path.node.seen or view(self.pool, self.estimates, state)
-        seen = seen if mask is None else seen._replace(mask=mask)
-        action = self._act(state, seen)
+        seen = path.node.seen = path.node.seen or view(pool, self.estimates, state)
+        seen, action = (seen, path.node.choice) if mask is None else (seen._replace(mask=mask), None)
+        action = self._act(state, seen) if action is None else action
 
-        def why(masked: int) -> str:
-            agents = len(self.pool.agents)
+        def why(masked: int) -> str:  # without `self`, or a finished episode would wait for the garbage collector
+            agents = len(pool.agents)
             if masked < agents:
-                barred = workflow.barred(self.pool, state)
+                barred = workflow.barred(pool, state)
                 held = [reason for reason, where in barred.items() if np.broadcast_to(where, (1, agents))[0, masked]]
                 return ", ".join(held) or "taken by another path"
             if masked - agents >= taken:
@@ -122,6 +124,7 @@ class Episode(BaseEpisode):
 
         self._note(seen, int(action[0]), why, index)
         path.action = int(action[0])
+        path.call = self._call_of(index)
         return action
 
     def _act(self, state: State, seen: View) -> np.ndarray:
@@ -129,7 +132,7 @@ class Episode(BaseEpisode):
 
     def _apply(self, call: Call, step: Step | None) -> None:
         path = self._paths[call.path]
-        path.action = None
+        path.action = path.call = None
         if step is None:
             for other in self._paths:
                 other.node = other.node.copy()
@@ -153,7 +156,7 @@ class Episode(BaseEpisode):
     def _estimate(self, call: Call) -> float:
         return float(self._paths[call.path].state.cost[0, self.pool.index(call.agent)]) * self.pool.cost_unit
 
-    def _waiting(self, index: int) -> Call | None:
+    def _call_of(self, index: int) -> Call | None:
         pool, path = self.pool, self._paths[index]
         if path.action is None or path.action >= len(pool.agents):
             return None
@@ -171,7 +174,7 @@ class Episode(BaseEpisode):
 
 
 def work_out(moves: Sequence[Move]) -> None:
-    """Do in one batch what these episodes of one router would each do next: read a reply, and view the new state."""
+    """Do in one batch what these episodes of one router would each do next: read a reply, and decide."""
     if unread := [move.episode for move in moves if move.episode._root.by_words is None]:
         _read_questions(unread)
     nodes = [move.node for move in moves if not move.step]
@@ -180,9 +183,10 @@ def work_out(moves: Sequence[Move]) -> None:
         states.append(after := _observed(replies))
         for index, (_, node, step) in enumerate(replies):
             nodes.append(node.after.setdefault(cast(Step, step), _Node(after.only(index))))
-    seen = view(moves[0].episode.pool, moves[0].episode.estimates, State.joined(states))
+    first, state = moves[0].episode, State.joined(states)
+    actions = first._act(state, seen := view(first.pool, first.estimates, state))
     for index, node in enumerate(nodes):
-        node.seen = View(*[array[index : index + 1] for array in seen])
+        node.seen, node.choice = View(*[array[index : index + 1] for array in seen]), actions[index : index + 1]
 
 
 def _read_questions(episodes: Sequence[Episode]) -> None:

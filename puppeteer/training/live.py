@@ -30,7 +30,7 @@ from puppeteer.router import Call, Episode, Router, Step
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.network import View
 from puppeteer.tasks.task import Task, in_hash_order
-from puppeteer.training.rounds import Ended, Rounds, drawn_starts
+from puppeteer.training.rounds import Ended, Rounds, drawn_starts, live_fingerprint
 from puppeteer.training.run_folder import Progress
 from puppeteer.training.settings import TrainSettings
 from puppeteer.training.trainer import Trainer, one_thread
@@ -59,6 +59,7 @@ class LiveRun:
         pilot, held_out = settings.online.pilot, settings.online.test_tasks
         self.recorded = _Part(env.folder, env.spec, (*train[:pilot], *validation[: pilot // 4], *test[:held_out]))
         self.tasks = train[pilot:] or train
+        self.fingerprint = live_fingerprint(env, train)
         self.max_spend = agreed_limit(env, settings.max_spend, self._estimate)
         self.facts: dict[str, Any] = {"calls_made": 0, "spent": 0.0}
         self._pilot_cost = 0.0

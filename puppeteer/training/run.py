@@ -66,6 +66,7 @@ def _train_pool(
         from puppeteer.training.live import LiveRun
 
         live = LiveRun(env, settings, callables)
+        run_folder.check_claim(out, {"training_data": live.fingerprint})
     recorded = live.record_pilot() if live else read_recorded(env)
     pool = replace(pool_of(env, recorded), paths=settings.paths)
     replay = fit_replay(pool, _resplit(recorded, np.zeros(len(recorded.tasks), bool)) if settings.folds else recorded)
@@ -73,7 +74,7 @@ def _train_pool(
         held_out(replay, question_hashes(recorded, replay.tasks("train")))
 
     with run_folder.locked(out):
-        data = {"training_data": _fingerprint(replay)} | (
+        data = {"training_data": live.fingerprint if live else _fingerprint(replay)} | (
             {"encoder_identity": transformer.identity} if transformer else {}
         )
         run_folder.check_claim(out, settings.identity() | data)

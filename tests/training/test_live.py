@@ -106,6 +106,18 @@ def test_an_outage_drops_its_episode_and_is_counted(tmp_path):
     assert metrics["score"].mean() > 0.85  # every reply is right, so dropped episodes were not counted as wrong
 
 
+def test_a_run_resumes_after_outages_in_its_pilot_and_refuses_other_agents_before_it_pays(tmp_path):
+    with Loopback(lambda body: by_model(body) if number_in(body) % 3 else error(400, "context length")) as server:
+        env = served_pool(tmp_path / "env", server)
+        live(env, tmp_path / "run", max_spend=1000)
+        server.reply = by_model
+        assert live(env, tmp_path / "run", max_spend=1000)["live"]["calls_made"] > 0
+        paid = server.requests
+        with pytest.raises(PuppeteerError, match="holds a different run"):
+            live(served_pool(tmp_path / "env", server, version="2"), tmp_path / "run", max_spend=1000)
+        assert server.requests == paid
+
+
 def test_paid_models_need_a_limit_and_keep_to_it(tmp_path):
     with Loopback(by_model) as server:
         env = served_pool(tmp_path / "env", server)

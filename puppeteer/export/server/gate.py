@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import time
 from collections.abc import Collection
+from functools import lru_cache
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
@@ -69,6 +70,7 @@ class Gate:
             raise Refusal(403, "unknown_host", "use 127.0.0.1 or localhost, or start the server with api_key_env")
 
 
+@lru_cache(maxsize=16)
 def _names_this_machine(host: str) -> bool:
     try:
         return is_local(f"//{host}")
