@@ -1,5 +1,6 @@
 """From an environment's recording to a replay: with estimates fitted on its training tasks, or with a router's own."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -19,6 +20,8 @@ from puppeteer.rollout.replay import Replay
 from puppeteer.router import Router, belief
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.pool import Pool, legal
+
+log = logging.getLogger(__name__)
 
 _BELIEF_EPISODES = 20_000
 
@@ -101,9 +104,10 @@ def fit_replay(pool: Pool, recorded: Recorded, cost_unit: float | None = None) -
         )
     if not recorded.steps["answer"].is_not_null().to_numpy()[train[recorded.steps["task"].to_numpy()]].any():
         raise PuppeteerError("no reply to a training task has an answer; check that the grader fits the replies")
-    if not means["score"].to_numpy().any():  # the router would learn to call no one
-        raise PuppeteerError(
-            "every reply to a training task scores 0; check the gold answers and the grader, or use stronger agents"
+    if not means["score"].to_numpy().any():
+        log.warning(
+            "Every reply to a training task scores 0, so the router will learn to call no one. "
+            "Check the gold answers and the grader, or use stronger agents."
         )
     # If the most accurate agent is free, the dearest one sets the scale.
     pool = replace(pool, cost_unit=cost_unit or means["cost"][0] or float(means["cost"].to_numpy().max()) or 1.0)

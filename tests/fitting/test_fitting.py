@@ -99,7 +99,7 @@ def test_a_question_logged_under_several_ids_does_not_give_itself_away(tmp_path)
         assert np.corrcoef(estimate, replay.score[rows])[0, 1] < 0.3
 
 
-def test_a_pool_that_is_never_right_is_refused(tmp_path):
+def test_a_pool_that_is_never_right_is_pointed_out(tmp_path, caplog):
     env = pools.imported(tmp_path, pools.logs({"left": (1, 0), "right": (2, 0)}, 50))
-    with pytest.raises(PuppeteerError, match="every reply to a training task scores 0"):
-        pools.replay_of(env)
+    pools.replay_of(env)
+    assert "Every reply to a training task scores 0" in caplog.text
