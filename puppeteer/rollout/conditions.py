@@ -21,7 +21,7 @@ class Conditions(Section):
     dropped: Share = 0.25
     """The share of episodes in which some agents are unavailable."""
     repriced: Share = 0.2
-    """The share of episodes with each agent's price changed at random: mostly within 3×, at times by 10× or more."""
+    """The share of episodes with each agent's price changed at random: mostly within 3× either way."""
     budgeted: Share = 0.1
     """The share of episodes with a budget."""
 
@@ -41,8 +41,10 @@ class Conditions(Section):
     def weights(self, episodes: int, rng: np.random.Generator) -> np.ndarray:
         return _log_uniform(self.min_weight, self.max_weight, episodes, rng)
 
-    def draw(self, mean_cost: np.ndarray, episodes: int, rng: np.random.Generator) -> dict[str, Any]:
-        """The weight, budget, available agents and prices of some episodes."""
+    def draw(
+        self, mean_cost: np.ndarray, episodes: int, rng: np.random.Generator, mild: bool = False
+    ) -> dict[str, Any]:
+        """The weight, budget, available agents and prices of some episodes. `mild` prices have no long tail."""
         shape = (episodes, len(mean_cost))
         dropped, repriced, budgeted = rng.random((3, episodes)) < [[self.dropped], [self.repriced], [self.budgeted]]
         budgets = _log_uniform(max(mean_cost.min(), 1e-3), 2 * max(mean_cost.max(), 1e-3), episodes, rng)
@@ -50,7 +52,10 @@ class Conditions(Section):
             "weight": self.weights(episodes, rng),
             "budget": np.where(budgeted, budgets, np.inf),
             "available": rng.random(shape) >= 0.25 * dropped[:, None],
-            "price": np.exp(rng.laplace(size=shape).clip(-5, 5) * 0.8 * repriced[:, None]),
+            "price": np.exp(
+                (rng.normal(size=shape) * 0.7 if mild else rng.laplace(size=shape).clip(-5, 5) * 0.8)
+                * repriced[:, None]
+            ),
         }
 
 

@@ -127,7 +127,8 @@ def drawn_starts(
     rng: np.random.Generator,
 ) -> list[Start]:
     """`costs`, one for each agent and in cost units, sets the range of the budgets."""
-    drawn = settings.conditions.draw(costs, len(tasks), rng)
+    # Among a round's few groups, one with a price 50 times as high would drown out the rest.
+    drawn = settings.conditions.draw(costs, len(tasks), rng, mild=True)
     return [
         Start(
             task,

@@ -137,3 +137,12 @@ def test_a_short_run_beats_the_rules(tmp_path):
 def test_the_example_in_the_docs_runs():
     exec(blocks("pipelines.md", "python")[0], names := {})
     assert (names["episode"].answer, names["terminated"]) == ("B", False)
+
+
+@pytest.mark.slow
+def test_on_maven_sim_the_default_router_matches_the_rules_at_half_their_cost(tmp_path):
+    settings = {"env": "maven-sim", "out": tmp_path, "eval": {"tuning_tasks": 0, "cost_weights": [0.05]}}
+    policies = train(TrainSettings.checked(settings, "test"))["policies"]
+    learned, rules = policies["learned"], policies["rules"]
+    assert learned["quality"]["value"] > rules["quality"]["value"] - 1.5  # a point, and a margin for other CPUs
+    assert learned["cost"]["value"] < rules["cost"]["value"] / 2
