@@ -92,8 +92,10 @@ def main() -> int:
         router, env = Router.load(folder), load_environment(name)
         replay = replay_for(router, env, read_recorded(env))
         tested = on_test_tasks(router, replay, most=None)
+        # Every test task, at each of the evaluation's cost weights in turn.
+        episodes = [tested.cases[task % len(tested.figures) * tested.tasks + task] for task in range(tested.tasks)]
         with tempfile.TemporaryDirectory() as scratch:
-            exports[env.name] = {"tasks": tested.tasks} | measure_export(router, tested.cases, Path(scratch) / "export")
+            exports[env.name] = {"tasks": tested.tasks} | measure_export(router, episodes, Path(scratch) / "export")
             print(env.name, exports[env.name], flush=True)
             server = server or measure_server(folder, replay, Path(scratch), given.clients, given.seconds)
     print(json.dumps({"exports": exports, "server": server}))

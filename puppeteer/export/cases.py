@@ -73,9 +73,9 @@ def _fitting(schema: Mapping[str, Any], rng: np.random.Generator) -> Any:
 
 
 def evaluated(
-    replay: Replay, tasks: np.ndarray, weight: float, outcomes: Outcomes, some: slice = slice(None)
+    replay: Replay, tasks: np.ndarray, weight: float, outcomes: Outcomes, most: int | None = None
 ) -> Iterator[Case]:
-    """Some episodes of an evaluation, with the recorded replies."""
+    """The first `most` episodes of an evaluation, with the recorded replies."""
     pool, steps = replay.pool, replay.recorded.steps
 
     def reply(path: int, row: int) -> tuple[str, int, dict[str, Any]]:
@@ -86,7 +86,7 @@ def evaluated(
             said["answer"] = answer or ""
         return name, path, said
 
-    columns = (column[some].tolist() for column in (tasks, outcomes.rows, outcomes.returned))
+    columns = (column[:most].tolist() for column in (tasks, outcomes.rows, outcomes.returned))
     for task, paths, returned in zip(*columns, strict=True):
         replies = [reply(path, row) for path, rows in enumerate(paths) for row in rows if row >= 0]
         answer = steps.item(returned, "answer") if returned >= 0 else None

@@ -33,7 +33,7 @@ from puppeteer.router.pipelines.router import PipelineRouter
 from puppeteer.router.storage import MANIFEST, NETWORK
 
 VECTORS = "vectors.json"
-REPEATED_TASKS = 4000
+REPEATED_TASKS = 1000
 REQUIREMENTS = ("numpy>=2.1", "safetensors>=0.5", "onnxruntime>=1.20", "tokenizers>=0.21")
 
 
@@ -85,7 +85,8 @@ def export(
         shipped.save(folder)
         needed = REQUIREMENTS[: 2 + bool(source.network) + bool(encoder)]
         (folder / "requirements.txt").write_text("\n".join(needed) + "\n")
-        checked = agreement(folder, made_up + tested.cases)
+        # A question's episodes follow one another, so that an encoder still remembers their texts.
+        checked = agreement(folder, made_up + sorted(tested.cases, key=lambda case: case["question"]))
         if not checked.holds:
             raise PuppeteerError(
                 f"nothing was exported: the copy decided otherwise than the router in {checked.different} of "
@@ -102,15 +103,15 @@ def export(
 def on_test_tasks(router: Router, replay: Replay, most: int | None = REPEATED_TASKS) -> Tested:
     """Played as an evaluation plays them: in one batch, and with numpy.
 
-    The first `most` tasks become cases, each at one of the cost weights in turn.
+    The first `most` tasks become cases, at every cost weight.
     """
     router, tasks = router.changed(onnx=None), held_out(replay, router.trained_on)[1]
     tested = Tested(len(tasks), [], [])
     weights = np.unique(np.clip(EvalSettings().cost_weights, *router.weight_range)).tolist()
-    for turn, weight in enumerate(weights):
+    for weight in weights:
         outcomes = play(replay, router.act, replay.start(tasks, weight), router.pool.paths)
         tested.figures.append((weight, outcomes.score.mean(), outcomes.cost.mean() * router.pool.cost_unit))
-        tested.cases.extend(cases.evaluated(replay, tasks, weight, outcomes, slice(turn, most, len(weights))))
+        tested.cases.extend(cases.evaluated(replay, tasks, weight, outcomes, most))
     return tested
 
 

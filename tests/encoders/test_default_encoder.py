@@ -23,7 +23,7 @@ def test_minilm_trains_exports_and_serves(tmp_path, monkeypatch):
     assert cat @ kitten > 0.4 > cat @ invoice
     monkeypatch.setattr(cases, "MADE_UP", 20)
     checked = standalone.export(router, tmp_path / "shipped", env)
-    assert checked.episodes > 100 and not checked.different
+    assert checked.episodes > 400 and not checked.different
 
     with serving(tmp_path / "shipped") as url, httpx2.Client(trust_env=False, timeout=60) as client:
         first = client.post(f"{url}/decide", json={"question": ordered.EASY, "cost_weight": 0.1}).json()

@@ -107,7 +107,7 @@ def test_the_event_loop_never_waits_for_the_encoder(frozen):
 def test_an_export_holds_the_encoder_and_no_path(frozen, ordered_env, llama, tmp_path, monkeypatch):
     monkeypatch.setattr(cases, "MADE_UP", 20)
     checked = standalone.export(frozen[0], tmp_path, ordered_env)
-    assert checked.episodes > 100 and not checked.different
+    assert checked.episodes > 400 and not checked.different
     assert "tokenizers" in (tmp_path / "requirements.txt").read_text()
     assert "with the transformer llama" in (tmp_path / "CARD.md").read_text("utf-8")
     for file in filter(lambda path: path.is_file(), tmp_path.iterdir()):

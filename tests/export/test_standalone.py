@@ -97,7 +97,7 @@ def test_the_card_has_the_pool_the_figures_and_the_command(exported, router, two
     assert f"| 0.1 | {outcomes.score.mean():.4g} | {outcomes.cost.mean() * router.pool.cost_unit:.4g} |" in text
     assert "The router wins." in text
     assert f"    puppeteer train env={two_cheap_env.name} seed=3\n" in text
-    assert f"repeated {40 + len(outcomes.score)} of" in text
+    assert f"repeated {40 + 4 * len(outcomes.score)} of" in text
 
 
 def test_the_card_keeps_names_as_text_and_gives_prices(cascade, pool_env):

@@ -20,7 +20,7 @@ def test_a_pilot_is_not_paid_for_again_and_a_second_run_makes_no_request(tmp_pat
     with Loopback(rightly) as server:
         env = make_env(tmp_path, served(server.url), WITH_CRITIC, tasks=5)
         assert run(env, limit=2).calls_made == 6  # two equal drafts share one critique
-        assert read_recorded(env).tasks["covered"].sum() == 2
+        assert read_recorded(env).tasks["covered"].to_list() == [False, False, True, False, True]
         assert run(env).calls_made == 9
         again = run(env)
     assert (again.calls_made, again.covered, server.requests) == (0, 5, 15)
