@@ -12,7 +12,7 @@ from puppeteer.cluster.parcel import Parcel, code_digest, pack
 from puppeteer.cluster.plan import Job, at_loopback, jobs_for, spec_of, staffing
 from puppeteer.extras import needs
 from puppeteer.models.function import Function
-from puppeteer.models.keys import read_key
+from puppeteer.models.keys import key_variables, read_key
 from puppeteer.models.types import Model, Reply, Request
 from puppeteer.pool.backends import Terms, open_backends
 from puppeteer.pool.cluster_spec import ClusterSpec
@@ -41,10 +41,7 @@ class _Cluster:
 
     def _keys_for(self, job: Job) -> dict[str, str]:
         specs = [spec_of(self.env.spec, name) for name in job.backends]
-        named = [
-            name for spec in specs for name in (getattr(spec, "api_key_env", None), *getattr(spec, "pass_env", ()))
-        ]
-        return {name: read_key(name, "cluster.send_keys") for name in named if name}
+        return {name: read_key(name, "cluster.send_keys") for spec in specs for name in key_variables(spec)}
 
     def started(self) -> Awaitable[None]:
         self._starting = self._starting or asyncio.create_task(self._start())

@@ -34,6 +34,10 @@ class Grader:
     extractor: str  # the kind of answer, a key of EXTRACTORS
     rule: Callable[[Task, str], Scoring]
 
+    @property
+    def makes_calls(self) -> bool:
+        return self.name in ("judge", "code")
+
     def scoring(self, task: Task, answer: str | None) -> Scoring:
         """Score an extracted answer. No answer scores 0 and costs no call."""
         return 0.0 if answer is None else (yield from self.rule(task, answer))

@@ -38,6 +38,11 @@ def is_local(url: str) -> bool:
         return host == "localhost"
 
 
+def key_variables(spec: object) -> list[str]:
+    """The variables that a model's or a tool's settings name."""
+    return [name for name in (getattr(spec, "api_key_env", None), *getattr(spec, "pass_env", ())) if name]
+
+
 def read_key(variable: str, place: str) -> str:
     key = os.environ.get(variable, "").strip()
     if not key:

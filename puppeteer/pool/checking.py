@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from puppeteer.graders import load_grader
-from puppeteer.models.keys import Variable, read_key
+from puppeteer.models.keys import Variable, key_variables, read_key
 from puppeteer.models.spec import LiveModel, Price
 from puppeteer.pool.environment import Environment, find_environment, load_environment
 from puppeteer.pool.mistakes import listing, read_sections, respelt
@@ -49,8 +49,8 @@ def missing_keys(sections: Mapping[str, Any]) -> list[str]:
         ("", partial(read_key, variable, f"{section}.{name}"))
         for section, names in used.items()
         for name, spec in sections.get(section, {}).items()
-        for variable in (getattr(spec, "api_key_env", None), *getattr(spec, "pass_env", ()))
-        if variable and name in names
+        for variable in key_variables(spec)
+        if name in names
     )
 
 

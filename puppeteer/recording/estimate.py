@@ -138,7 +138,7 @@ def _fill(env: Environment, agents: Sequence[Agent], grader: Grader, bill: _Bill
         step = replay(agent.perform(task.question, read, branch.sample), bill.reply)
         if step and bill.misses > misses and agent.answers:
             step = replace(step, answer=step.text if agent.extractor in ("text", "code") else step.text[:32])
-        if step and grader.name in ("judge", "code"):  # the others make no call
+        if step and grader.makes_calls:
             misses = bill.misses
             if replay(grader.scoring(task, step.answer), bill.reply) is None and bill.misses == misses:
                 return None  # no verdict, so `record` does not go on from this step

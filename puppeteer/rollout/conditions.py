@@ -48,14 +48,13 @@ class Conditions(Section):
         shape = (episodes, len(mean_cost))
         dropped, repriced, budgeted = rng.random((3, episodes)) < [[self.dropped], [self.repriced], [self.budgeted]]
         budgets = _log_uniform(max(mean_cost.min(), 1e-3), 2 * max(mean_cost.max(), 1e-3), episodes, rng)
+        weights, available = self.weights(episodes, rng), rng.random(shape) >= 0.25 * dropped[:, None]
+        log_prices = rng.normal(size=shape) * 0.7 if mild else rng.laplace(size=shape).clip(-5, 5) * 0.8
         return {
-            "weight": self.weights(episodes, rng),
+            "weight": weights,
             "budget": np.where(budgeted, budgets, np.inf),
-            "available": rng.random(shape) >= 0.25 * dropped[:, None],
-            "price": np.exp(
-                (rng.normal(size=shape) * 0.7 if mild else rng.laplace(size=shape).clip(-5, 5) * 0.8)
-                * repriced[:, None]
-            ),
+            "available": available,
+            "price": np.exp(log_prices * repriced[:, None]),
         }
 
 

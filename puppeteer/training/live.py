@@ -57,7 +57,9 @@ class LiveRun:
         tasks = in_hash_order(env.tasks())
         train, validation, test = ([t for t in tasks if t.split == split] for split in ("train", "validation", "test"))
         pilot, held_out = settings.online.pilot, settings.online.test_tasks
-        self.recorded = _Part(env.folder, env.spec, (*train[:pilot], *validation[: pilot // 4], *test[:held_out]))
+        self.recorded = _Part(
+            env.folder, env.spec, (*train[:pilot], *validation[: settings.online.validation_pilot], *test[:held_out])
+        )
         self.tasks = train[pilot:] or train
         self.fingerprint = live_fingerprint(env, train)
         self.max_spend = agreed_limit(env, settings.max_spend, self._estimate)
@@ -133,7 +135,7 @@ class LiveRun:
         try:
             await run_episode(episode, perform)
             score = await caller.run(self.grader.scoring(start.task, episode.answer))
-            if self.grader.name in ("judge", "code"):  # or only the steps that were returned could be trained on later
+            if self.grader.makes_calls:  # or only the steps that were returned could be trained on later
                 await together(caller.run(self.grader.scoring(start.task, step.answer)) for step in episode.steps)
         except Down:
             raise

@@ -41,13 +41,10 @@ def train(
     env = load_environment(settings.env)
     out = settings.folder(env.name)
     # All that can be refused is refused before anything is paid for or written.
-    settings.eval.all_weights(settings.conditions.weight_range)
     chosen_device(settings.device)
     if env.spec.pipeline and settings.policy.kind != "light":
         raise PuppeteerError(f"{env.name} is a pipeline, and policy=transformer serves only pools; leave it out")
-    if settings.warm_start:
-        warm_router(settings, env.spec.pipeline.kind if env.spec.pipeline else "pool")
-    run_folder.check_claim(out, settings.identity())
+    check_run(settings, env, out)
 
     with tracked(settings, env, out):
         if env.spec.pipeline:
@@ -55,6 +52,14 @@ def train(
 
             return PipelineRun(env, settings, out, command).run(callables)
         return _train_pool(env, settings, out, command, callables)
+
+
+def check_run(settings: TrainSettings, env: Environment, out: Path) -> None:
+    """The refusals that hold on any machine, so a sweep can make them before it starts a run elsewhere."""
+    settings.eval.all_weights(settings.conditions.weight_range)
+    if settings.warm_start:
+        warm_router(settings, env.spec.pipeline.kind if env.spec.pipeline else "pool")
+    run_folder.check_claim(out, settings.identity())
 
 
 def _train_pool(

@@ -30,6 +30,10 @@ class Online(Section):
     pace: PositiveFloat = 0.25
     """The learning rate and entropy bonus of the first live round, as a share of the algorithm's."""
 
+    @property
+    def validation_pilot(self) -> int:
+        return self.pilot // 4
+
 
 class Simulated(Online):
     """In place of `online`, for a pipeline whose models are all simulated: their episodes are free."""

@@ -17,11 +17,10 @@ from puppeteer.pool.checking import missing_keys
 from puppeteer.pool.environment import Environment, load_environment
 from puppeteer.recording.replay import read_recorded
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.training import run_folder
 from puppeteer.training.pipeline import PipelineRun
+from puppeteer.training.run import check_run
 from puppeteer.training.settings import TrainSettings
 from puppeteer.training.tracking import check_tracker
-from puppeteer.training.trainer import warm_router
 
 
 def sweep_folder(points: Sequence[Point]) -> Path:
@@ -81,11 +80,8 @@ def _calls(settings: TrainSettings, env: Environment) -> bool:
 
 def _check(settings: TrainSettings, env: Environment, folder: Path, here: bool) -> None:
     """A cluster's nodes may have GPUs and keys that this machine lacks."""
-    settings.eval.all_weights(settings.conditions.weight_range)
+    check_run(settings, env, folder)
     check_tracker(settings.tracker)
-    run_folder.check_claim(folder, settings.identity())
-    if settings.warm_start:
-        warm_router(settings, env.spec.pipeline.kind if env.spec.pipeline else "pool")
     if env.spec.pipeline:
         if settings.policy.kind != "light":
             raise PuppeteerError(f"{env.name} is a pipeline, which only policy=light serves; sweep it on its own")

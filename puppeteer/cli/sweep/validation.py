@@ -13,7 +13,7 @@ from puppeteer.recording.replay import read_recorded
 from puppeteer.rollout.prepare import hash_questions
 from puppeteer.router import Router
 from puppeteer.router.pipelines.router import PipelineRouter
-from puppeteer.tasks.task import in_hash_order
+from puppeteer.tasks.task import pilot_of
 from puppeteer.training.settings import TrainSettings
 
 
@@ -53,8 +53,6 @@ def _validation_questions(settings: TrainSettings, env: Environment) -> list[str
         return [task.question for task in Splits.of(env, settings.eval).tuning if task.split == "validation"]
     tasks = read_recorded(env).tasks.filter("covered", split="validation")
     if settings.live:
-        pilot = [task for task in in_hash_order(env.tasks()) if task.split == "validation"][
-            : settings.online.pilot // 4
-        ]
+        pilot = pilot_of([task for task in env.tasks() if task.split == "validation"], settings.online.validation_pilot)
         tasks = tasks.filter(pl.col("task_id").is_in([task.task_id for task in pilot]))
     return tasks["question"].to_list()
