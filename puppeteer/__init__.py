@@ -17,7 +17,7 @@ _PUBLIC = {
 __all__ = list(_PUBLIC)
 
 # Without Gymnasium's default wrappers, which would hide `action_masks`.
-gymnasium.register("Puppeteer-v0", "puppeteer.envs.making:make", order_enforce=False, disable_env_checker=True)
+gymnasium.register("Puppeteer-v0", "puppeteer.rollout.gym.making:make", order_enforce=False, disable_env_checker=True)
 
 
 def __getattr__(name: str) -> Any:

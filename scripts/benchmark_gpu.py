@@ -24,11 +24,11 @@ from sb3_contrib import MaskablePPO
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # so that this runs as a file too, not only with -m
 
-from puppeteer.encoders.converting import converted
-from puppeteer.encoders.devices import chosen_device
-from puppeteer.encoders.lora import with_lora
-from puppeteer.encoders.settings import EncoderSettings
-from puppeteer.encoders.transformer import Transformer
+from puppeteer.estimators.encoders.converting import converted
+from puppeteer.estimators.encoders.devices import chosen_device
+from puppeteer.estimators.encoders.lora import with_lora
+from puppeteer.estimators.encoders.settings import EncoderSettings
+from puppeteer.estimators.encoders.transformer import Transformer
 from puppeteer.pool.environment import load_environment
 from puppeteer.recording.importing import import_calls
 from puppeteer.recording.replay import read_recorded

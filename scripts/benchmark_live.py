@@ -22,8 +22,8 @@ from puppeteer.pool.environment import Environment, load_environment
 from puppeteer.recording.caller import Store, open_caller
 from puppeteer.rollout.live import agents_for
 from puppeteer.router import Router
-from puppeteer.router.network import sample
-from puppeteer.router.pool_episode import Episode
+from puppeteer.router.policy.network import sample
+from puppeteer.router.workflows.pool.episode import Episode
 from puppeteer.training.settings import Online
 from scripts.benchmark_record import MEAN_LATENCY, SIGMA, SLOTS, write_environment
 from scripts.loopback import Body, Loopback, lognormal

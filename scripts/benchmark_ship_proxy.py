@@ -11,9 +11,9 @@ import httpx2
 import openai
 from fastapi import FastAPI, Request, Response
 
-from puppeteer.export.server.running import Server, listen, run_on_uvloop
-from puppeteer.export.server.settings import ServeSettings
 from puppeteer.models.remote import Client
+from puppeteer.serving.running import Server, listen, run_on_uvloop
+from puppeteer.serving.settings import ServeSettings
 
 
 async def proxy(upstream: str) -> None:

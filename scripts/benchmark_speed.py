@@ -24,7 +24,7 @@ from puppeteer.recording.replay import read_recorded
 from puppeteer.rollout.play import Policy, play
 from puppeteer.rollout.prepare import fit_replay, pool_of
 from puppeteer.rollout.replay import Replay
-from puppeteer.router.features import layout
+from puppeteer.router.workflows.pool.features import layout
 from puppeteer.training.policy import RowPolicy
 from puppeteer.training.settings import Training
 from puppeteer.training.trainer import Trainer, one_thread

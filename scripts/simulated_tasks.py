@@ -3,8 +3,8 @@
 import csv
 from collections.abc import Callable, Iterator
 
-from puppeteer.models.simulation import maven, vmao
 from puppeteer.shipped_files import shipped
+from puppeteer.simulations import maven, vmao
 
 SIZES = {"train": 2000, "validation": 300, "test": 1000}
 GOLD: dict[str, Callable[[str], str]] = {"vmao": lambda task: vmao.stated(vmao.truth(task)), "maven": maven.truth}

@@ -9,15 +9,15 @@ from sb3_contrib import MaskablePPO
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnv
 
-from puppeteer.envs.spaces import spaces_of
 from puppeteer.rollout.conditions import Conditions
+from puppeteer.rollout.gym.spaces import spaces_of
 from puppeteer.rollout.play import Policy
 from puppeteer.rollout.replay import Episodes, Replay
 from puppeteer.rollout.reward import Reward
-from puppeteer.router.features import layout, view
+from puppeteer.router.workflows.pool.features import layout, view
 
 if TYPE_CHECKING:
-    from puppeteer.encoders.transformer import Transformer
+    from puppeteer.estimators.encoders.transformer import Transformer
 
 
 class BatchedEnv(VecEnv):

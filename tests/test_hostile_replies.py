@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 import puppeteer
 from puppeteer.graders.calls import verdict
 from puppeteer.graders.scores import SCORES
-from puppeteer.router.answers import EXTRACTORS, canonical, extract, signature
-from puppeteer.router.pipelines.gate import MAX_REPLY, Invalid, admit, record, text
-from puppeteer.router.pipelines.plan import passages_of
+from puppeteer.router.answers.extraction import EXTRACTORS, canonical, extract, signature
+from puppeteer.router.workflows.pipeline.gate import MAX_REPLY, Invalid, admit, record, text
+from puppeteer.router.workflows.vmao.plan import passages_of
 from puppeteer.tasks.gold import read_gold
 from puppeteer.tools.python import program_in
 

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from puppeteer.evaluation.text import printable
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.router.paths import MAX_PATHS
+from puppeteer.router.workflows.pool.paths import MAX_PATHS
 from puppeteer.schema import Section
 from puppeteer.shipped_files import shipped
 
@@ -85,7 +85,7 @@ def _begin(
 
 
 def _account(episode: "BaseEpisode", spent: float, simulated: bool) -> str:
-    from puppeteer.router.pipelines.episode import PipelineEpisode
+    from puppeteer.router.workflows.pipeline.episode import PipelineEpisode
 
     lines, chosen = [], episode.answered_by
     if isinstance(episode, PipelineEpisode):

@@ -1,7 +1,7 @@
-from puppeteer.export.server.settings import ServeSettings as Settings
+from puppeteer.serving.settings import ServeSettings as Settings
 
 
 def run(settings: Settings) -> None:
-    from puppeteer.export.server.running import serve
+    from puppeteer.serving.running import serve
 
     serve(settings)

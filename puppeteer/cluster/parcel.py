@@ -18,7 +18,7 @@ from puppeteer.tools.folder import list_folder
 from puppeteer.tools.spec import FilesSpec, SearchSpec
 
 MOST_BYTES = 2**30  # every worker holds a copy
-_RUN_ON_WORKERS = ("cluster", "graders", "models", "tools")
+_RUN_ON_WORKERS = ("cluster", "graders", "models", "simulations", "tools")
 
 
 @dataclass(frozen=True)
@@ -99,6 +99,6 @@ def code_digest() -> str:
     """Of the code that decides a reply or a score. A version number would not tell two checkouts apart."""
     digest = hashlib.sha256()
     for package in _RUN_ON_WORKERS:
-        for file in sorted((Path(__file__).parents[1] / package).glob("*.py")):
+        for file in sorted((Path(__file__).parents[1] / package).rglob("*.py")):
             digest.update(file.read_text(encoding="utf-8").encode())
     return digest.hexdigest()

@@ -21,14 +21,14 @@ from puppeteer.pool.environment import Environment
 from puppeteer.pool.pipelines import at_prices_of
 from puppeteer.recording.estimate import episode_cost
 from puppeteer.recording.replay import read_recorded
+from puppeteer.recording.runner import measured_rules, open_stage
 from puppeteer.recording.spending import agreed_limit
-from puppeteer.recording.stage import measured_rules, open_stage
 from puppeteer.rollout.prepare import replay_for
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import BaseRouter, Router
 from puppeteer.router.callables import wait_for
 from puppeteer.router.files import write_text
-from puppeteer.router.pipelines.router import PipelineRouter
+from puppeteer.router.workflows.pipeline.router import PipelineRouter
 
 log = logging.getLogger(__name__)
 

@@ -17,12 +17,12 @@ from puppeteer.evaluation.tuned_rules import Changes, tune
 from puppeteer.evaluation.watching import WATCHED, Watched, swayed_in
 from puppeteer.pool.environment import Environment
 from puppeteer.recording.replay import Recorded
-from puppeteer.recording.stage import Played, Stage, Start, finished, means
+from puppeteer.recording.runner import Played, Stage, Start, finished, means
 from puppeteer.rollout.play import Outcomes
 from puppeteer.rollout.prepare import hash_questions
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.router.pipelines.router import PipelineRouter
-from puppeteer.router.pool import Pool
+from puppeteer.router.workflows.pipeline.router import PipelineRouter
+from puppeteer.router.workflows.pool.state import Pool
 from puppeteer.tasks.task import SPLITS, Task, in_hash_order
 
 _TUNING_TASKS = {True: 300, False: 50}  # by whether the models are simulated

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from puppeteer.estimators.estimates import first_asked
+from puppeteer.evaluation.diagnostics import habits_at, warnings_of
 from puppeteer.evaluation.graph import agent_graph
-from puppeteer.evaluation.habits import habits_at, warnings_of
 from puppeteer.evaluation.measures import resampled_means, saving, with_interval
 from puppeteer.evaluation.trial import LEARNED, ORACLE, Source, Trial, agents_of
-from puppeteer.fitting.estimates import first_asked
 from puppeteer.rollout.play import Outcomes
 
 FORMAT_VERSION = 1

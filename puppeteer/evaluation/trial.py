@@ -7,17 +7,17 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from puppeteer.baselines.fixed import Cascade, Oracle, one_shot, random_policy, untrained_policy
-from puppeteer.baselines.tuning import Tuner
 from puppeteer.evaluation.accounts import Account
-from puppeteer.evaluation.habits import swayed
+from puppeteer.evaluation.baselines.fixed import Cascade, Oracle, one_shot, random_policy, untrained_policy
+from puppeteer.evaluation.baselines.tuning import Tuner
+from puppeteer.evaluation.diagnostics import swayed
 from puppeteer.recording.replay import Recorded
 from puppeteer.rollout.play import Outcomes, Policy, play
 from puppeteer.rollout.prepare import agent_means, question_hashes
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Router
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.router.pool import Pool, stop_with
+from puppeteer.router.workflows.pool.state import Pool, stop_with
 
 LEARNED, CASCADE, ORACLE = "learned", "cascade", "oracle"
 ABSTAINING = "cascade or no call"

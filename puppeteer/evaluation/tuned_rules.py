@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
-from puppeteer.router.pipelines.pipeline import Pipeline
+from puppeteer.router.workflows.pipeline.pipeline import Pipeline
 
 Changes = tuple[tuple[str, Any], ...]  # to the settings, sorted
 # The mean quality and cost, in cost units, of a style of fixed policy with some changes.

@@ -7,20 +7,20 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from puppeteer.evaluation.accounts import Account, Turn
-from puppeteer.evaluation.habits import partners
-from puppeteer.recording.stage import Start
+from puppeteer.evaluation.diagnostics import partners
+from puppeteer.recording.runner import Start
 from puppeteer.router import Call, Step
-from puppeteer.router.network import View
-from puppeteer.router.pipelines.desk import Desk
-from puppeteer.router.pipelines.episode import PipelineEpisode
-from puppeteer.router.pipelines.features import WORKFLOWS, layout
-from puppeteer.router.pipelines.router import PipelineRouter
+from puppeteer.router.policy.network import View
+from puppeteer.router.workflows.pipeline.context import Context
+from puppeteer.router.workflows.pipeline.episode import PipelineEpisode
+from puppeteer.router.workflows.pipeline.features import WORKFLOWS, layout
+from puppeteer.router.workflows.pipeline.router import PipelineRouter
 
 WATCHED = 300  # test tasks, for each weight
 
 
 class WatchedEpisode(PipelineEpisode):
-    def __init__(self, desk: Desk, weight: float, by_rule: bool) -> None:
+    def __init__(self, desk: Context, weight: float, by_rule: bool) -> None:
         self.seen: list[View] = []
         self._turns: list[Turn] = []
         self._decided: list[str] = []

@@ -5,14 +5,14 @@ from typing import Literal
 
 import numpy as np
 
-from puppeteer.baselines.tuning import Tuner
+from puppeteer.evaluation.baselines.tuning import Tuner
 from puppeteer.evaluation.settings import curve_weights
 from puppeteer.evaluation.trial import held_out
 from puppeteer.rollout.play import play, with_curve
 from puppeteer.rollout.prepare import question_hashes
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Router
-from puppeteer.router.cascade import CascadeRouter
+from puppeteer.router.workflows.pool.cascade import CascadeRouter
 
 Baseline = Literal["cascade", "single", "vote"]
 

@@ -13,7 +13,7 @@ from puppeteer.export.checking import Agreement
 from puppeteer.pool.environment import Environment
 from puppeteer.router import BaseRouter, Router
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.router.pipelines.router import PipelineRouter
+from puppeteer.router.workflows.pipeline.router import PipelineRouter
 
 CARD = "CARD.md"
 

@@ -9,8 +9,8 @@ import numpy as np
 from puppeteer.rollout.play import Outcomes
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import BaseRouter
-from puppeteer.router.answers import extract
-from puppeteer.router.network import View
+from puppeteer.router.answers.extraction import extract
+from puppeteer.router.policy.network import View
 
 # `question`, the `conditions` of `start`, the `answer`, and `replies`: each an agent, a path, and the arguments of
 # `observe`, or None for a failure.

@@ -11,8 +11,8 @@ import numpy as np
 
 from puppeteer.extras import needs
 from puppeteer.router import BaseRouter
-from puppeteer.router.network import scores
-from puppeteer.router.onnx_network import INPUTS, OPSET, OUTPUT
+from puppeteer.router.policy.network import scores
+from puppeteer.router.policy.onnx_network import INPUTS, OPSET, OUTPUT
 
 with needs("export", "exporting"):
     from onnx import TensorProto, checker, helper, numpy_helper

@@ -25,12 +25,12 @@ from puppeteer.rollout.play import play
 from puppeteer.rollout.prepare import replay_for
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import BaseRouter, Router
-from puppeteer.router.encoder import FILES as ENCODER_FILES
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.router.network import View
-from puppeteer.router.onnx_network import OnnxNetwork
-from puppeteer.router.pipelines.router import PipelineRouter
+from puppeteer.router.policy.encoder import FILES as ENCODER_FILES
+from puppeteer.router.policy.network import View
+from puppeteer.router.policy.onnx_network import OnnxNetwork
 from puppeteer.router.storage import MANIFEST, NETWORK
+from puppeteer.router.workflows.pipeline.router import PipelineRouter
 
 VECTORS = "vectors.json"
 REPEATED_TASKS = 1000

@@ -11,7 +11,7 @@ from pathlib import Path
 from puppeteer.graders.calls import Scoring, ask_judge, run_tests
 from puppeteer.graders.function import load_function
 from puppeteer.graders.scores import SCORES, algebra
-from puppeteer.router.answers import extract
+from puppeteer.router.answers.extraction import extract
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.gold import usable_gold
 from puppeteer.tasks.spec import ANSWER_KINDS, TasksSpec

@@ -14,9 +14,9 @@ from puppeteer.pool.environment import Environment
 from puppeteer.pool.prompts import Role, load_role
 from puppeteer.pool.spec import AgentSpec
 from puppeteer.router import Call, Step
-from puppeteer.router.answers import extract
-from puppeteer.router.passages import visible, without_thoughts
-from puppeteer.router.pipelines.gate import for_decoding
+from puppeteer.router.answers.extraction import extract
+from puppeteer.router.answers.passages import visible, without_thoughts
+from puppeteer.router.workflows.pipeline.gate import for_decoding
 from puppeteer.tools.tool import Tool, load_tool
 
 # A request goes out with who answers it: a key of `models` in env.yaml, or `tool:<name>`.

@@ -9,7 +9,6 @@ from puppeteer.extras import needs
 from puppeteer.models.function import Function, FunctionModel
 from puppeteer.models.keys import read_key
 from puppeteer.models.local import LocalModel
-from puppeteer.models.simulation import Simulation
 from puppeteer.models.spec import (
     CallableModel,
     Limits,
@@ -23,6 +22,7 @@ from puppeteer.models.spec import (
 from puppeteer.models.types import Model
 from puppeteer.pool.environment import Environment
 from puppeteer.router.errors import PuppeteerError
+from puppeteer.simulations import Simulation
 from puppeteer.tools.files import FilesTool
 from puppeteer.tools.folder import list_folder
 from puppeteer.tools.python import PythonTool

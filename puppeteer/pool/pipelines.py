@@ -15,8 +15,8 @@ from puppeteer.pool.spec import AgentSpec, suggestion
 from puppeteer.pool.yaml_files import read_yaml
 from puppeteer.router import BaseRouter, Router
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.router.pipelines.pipeline import STYLES, USUAL_TOKENS, Pipeline, Seat
-from puppeteer.router.pipelines.router import PipelineRouter
+from puppeteer.router.workflows.pipeline.pipeline import STYLES, USUAL_TOKENS, Pipeline, Seat
+from puppeteer.router.workflows.pipeline.router import PipelineRouter
 
 PIPELINE_PROMPTS = Path(__file__).with_name("pipeline_prompts")
 _READ = 0.75  # the share of a call's tokens that an estimate takes to be the prompt's

@@ -18,7 +18,7 @@ from puppeteer.models.function import Function
 from puppeteer.models.types import Model, Reply, Request
 from puppeteer.pool.backends import Terms, backend_terms, open_backends
 from puppeteer.pool.environment import Environment
-from puppeteer.recording.lanes import Lane
+from puppeteer.recording.rate_limits import Lane
 from puppeteer.recording.spending import Budget, agreed_limit
 from puppeteer.recording.store import Store
 from puppeteer.router.errors import PuppeteerError

@@ -17,12 +17,12 @@ from puppeteer.pool.environment import Environment
 from puppeteer.pool.pipelines import fixed_policies, pipeline_agents
 from puppeteer.recording.branches import Branch, walk
 from puppeteer.recording.replay import replay
-from puppeteer.recording.stage import advance_by
+from puppeteer.recording.runner import advance_by
 from puppeteer.recording.store import Store
 from puppeteer.router import Call, Step
-from puppeteer.router.pipelines.desk import Desk
-from puppeteer.router.pipelines.pipeline import USUAL_TOKENS
-from puppeteer.router.pipelines.router import PipelineRouter
+from puppeteer.router.workflows.pipeline.context import Context
+from puppeteer.router.workflows.pipeline.pipeline import USUAL_TOKENS
+from puppeteer.router.workflows.pipeline.router import PipelineRouter
 from puppeteer.tasks.task import Task, pilot_of
 
 SMALLEST_PILOT = 10  # fully recorded tasks
@@ -119,7 +119,7 @@ def _fill_pipeline(
     policies: Sequence[PipelineRouter], agents: Mapping[str, Agent], grader: Grader, bill: _Bill, task: Task
 ) -> _Bill:
     if bill.imagine:  # an imagined reply would pass no gate, so each role is taken to be called twice
-        desk = Desk(policies[0].pipeline, {}, task.question)
+        desk = Context(policies[0].pipeline, {}, task.question)
         for sample, role in enumerate(2 * list(desk.pipeline.cast)):
             prompt = (("user", task.question.ljust(4 * round(USUAL_TOKENS), ".")),)
             if agent := agents.get(desk.usual_agent(role)):

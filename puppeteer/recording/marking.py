@@ -8,8 +8,8 @@ from functools import partial
 import polars as pl
 
 from puppeteer.graders.scores import SCORES
-from puppeteer.router.amounts import NUMBER
-from puppeteer.router.answers import canonical, extract
+from puppeteer.router.answers.amounts import NUMBER
+from puppeteer.router.answers.extraction import canonical, extract
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.cells import numbers, numeric_answers
 from puppeteer.tasks.gold import read_gold, unreadable

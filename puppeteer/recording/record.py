@@ -21,9 +21,9 @@ from puppeteer.pool.pipelines import fixed_policies
 from puppeteer.pool.spec import WorkflowSpec
 from puppeteer.recording.branches import Branch, open_branches
 from puppeteer.recording.caller import DEFAULT_CONCURRENCY, Caller, Down, Outage, SpendLimit, open_caller
-from puppeteer.recording.stage import NO_SCORE, Stage, Start
+from puppeteer.recording.runner import NO_SCORE, Stage, Start
 from puppeteer.router import Step
-from puppeteer.router.pipelines.router import PipelineRouter
+from puppeteer.router.workflows.pipeline.router import PipelineRouter
 from puppeteer.tasks.task import Task, pilot_of
 
 log = logging.getLogger(__name__)

@@ -13,8 +13,8 @@ import numpy as np
 from puppeteer.rollout.play import play
 from puppeteer.rollout.replay import Episodes, Replay
 from puppeteer.rollout.reward import Reward
-from puppeteer.router.features import view
-from puppeteer.router.network import View
+from puppeteer.router.policy.network import View
+from puppeteer.router.workflows.pool.features import view
 
 Chances = Callable[[View], np.ndarray]  # the policy: [decisions, actions], 0 where masked
 

@@ -9,12 +9,12 @@ from puppeteer.pool.agents import Agent, load_agents
 from puppeteer.pool.environment import Environment
 from puppeteer.pool.pipelines import pipeline_agents, rules_router
 from puppeteer.recording.caller import Budget, Caller, Outage, OverBudget
-from puppeteer.recording.stage import together
+from puppeteer.recording.runner import together
 from puppeteer.router import BaseEpisode, BaseRouter, Call, Router, Step
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.router.pipelines.pipeline import STYLES
-from puppeteer.router.pipelines.router import PipelineRouter
 from puppeteer.router.running import ReadAhead, read_ahead, run_episode
+from puppeteer.router.workflows.pipeline.pipeline import STYLES
+from puppeteer.router.workflows.pipeline.router import PipelineRouter
 
 __all__ = ["agents_for", "answer", "router_for", "run_episode", "together"]
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from puppeteer.rollout.replay import Episodes, Replay
 from puppeteer.router import Router
-from puppeteer.router.paths import branch, winner
-from puppeteer.router.pool import legal
+from puppeteer.router.workflows.pool.paths import branch, winner
+from puppeteer.router.workflows.pool.state import legal
 
 # From a batch of episodes and what is legal in them, to one action each.
 Policy = Callable[[Episodes, np.ndarray], np.ndarray]

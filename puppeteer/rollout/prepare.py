@@ -10,16 +10,17 @@ import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
-from puppeteer.encoders.cache import vectors_in_use
-from puppeteer.fitting.estimates import fit_estimates, readings_of
-from puppeteer.fitting.heads import read_with
-from puppeteer.fitting.linear import regress
+from puppeteer.estimators.encoders.cache import vectors_in_use
+from puppeteer.estimators.estimates import fit_estimates, readings_of
+from puppeteer.estimators.heads import read_with
+from puppeteer.estimators.linear import regress
 from puppeteer.pool.environment import Environment
 from puppeteer.recording.replay import Recorded
 from puppeteer.rollout.replay import Replay
-from puppeteer.router import Router, belief
+from puppeteer.router import Router
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.router.pool import Pool, legal
+from puppeteer.router.policy import belief
+from puppeteer.router.workflows.pool.state import Pool, legal
 
 log = logging.getLogger(__name__)
 

@@ -5,13 +5,13 @@ from functools import cache, cached_property, partial
 
 import numpy as np
 
-from puppeteer.fitting.estimates import Readings
-from puppeteer.fitting.hindsight import in_hindsight
+from puppeteer.estimators.estimates import Readings
+from puppeteer.estimators.hindsight import in_hindsight
 from puppeteer.recording.replay import Recorded
-from puppeteer.router import pool as workflow
-from puppeteer.router.answers import signature
-from puppeteer.router.estimates import Estimates
-from puppeteer.router.pool import Pool, State
+from puppeteer.router.answers.extraction import signature
+from puppeteer.router.policy.estimates import Estimates
+from puppeteer.router.workflows.pool import state as workflow
+from puppeteer.router.workflows.pool.state import Pool, State
 
 # A reader's step is found by a hash of its agent and of the steps that it read, newest first.
 _SALTS = np.random.default_rng(0).integers(2**63, size=64, dtype=np.uint64) * np.uint64(2) + np.uint64(1)

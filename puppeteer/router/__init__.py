@@ -6,8 +6,8 @@ Imports within this package are relative, so that it also works when copied unde
 from .callables import Result
 from .episode import BaseEpisode, Call, Decision, Step
 from .errors import PuppeteerError
-from .pool_episode import Episode
-from .pool_router import Router
 from .router import BaseRouter
+from .workflows.pool.episode import Episode
+from .workflows.pool.router import Router
 
 __all__ = ["BaseEpisode", "BaseRouter", "Call", "Decision", "Episode", "PuppeteerError", "Result", "Router", "Step"]

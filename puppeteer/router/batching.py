@@ -6,8 +6,8 @@ A batch's sums may differ in their last bits from a lone episode's, so whatever 
 import asyncio
 
 from .episode import BaseEpisode, Call, Step
-from .pool_episode import Episode, Move, work_out
 from .running import read_ahead
+from .workflows.pool.episode import Episode, Move, work_out
 
 
 class Batcher:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from .errors import PuppeteerError
-from .network import View
+from .policy.network import View
 
 STATE_VERSION = 1
 

@@ -15,16 +15,16 @@ import numpy as np
 from .callables import AgentFunction, check_agents, finish, wait_for
 from .episode import STATE_VERSION, BaseEpisode
 from .errors import PuppeteerError
-from .network import Layout, View, best_action, probabilities, scores
-from .onnx_network import OnnxNetwork
+from .policy.network import Layout, View, best_action, probabilities, scores
+from .policy.onnx_network import OnnxNetwork
 from .storage import Groups, pack, read_router, write_router
 
 DEFAULT_WEIGHT = 0.05
 # By the `workflow` in a manifest: the module of this package, and the class in it.
 WORKFLOWS = {
-    "pool": ("pool_router", "Router"),
-    "pipeline": ("pipelines.router", "PipelineRouter"),
-    "cascade": ("cascade", "CascadeRouter"),
+    "pool": ("workflows.pool.router", "Router"),
+    "pipeline": ("workflows.pipeline.router", "PipelineRouter"),
+    "cascade": ("workflows.pool.cascade", "CascadeRouter"),
 }
 
 E = TypeVar("E", bound=BaseEpisode)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from .episode import BaseEpisode, Call, Step
-from .pool_episode import Episode
+from .workflows.pool.episode import Episode
 
 Perform = Callable[[Call], Awaitable[Step | None]]
 ReadAhead = Callable[[BaseEpisode, Call | None, Step | None], Awaitable[None]]

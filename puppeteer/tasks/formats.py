@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
-from puppeteer.router.answers import choice
+from puppeteer.router.answers.extraction import choice
 from puppeteer.tasks.tables import quoted
 
 Row = Mapping[str, Any]  # cells as text; a list is JSON

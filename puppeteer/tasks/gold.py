@@ -5,10 +5,10 @@ import re
 import warnings
 from functools import lru_cache
 
-from puppeteer.router.amounts import CURRENCIES, NUMBER
-from puppeteer.router.answers import canonical, extract
+from puppeteer.router.answers.amounts import CURRENCIES, NUMBER
+from puppeteer.router.answers.extraction import canonical, extract
+from puppeteer.router.answers.passages import stated
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.router.passages import stated
 from puppeteer.tasks.cells import TRUTH
 from puppeteer.tasks.spec import ANSWER_KINDS
 from puppeteer.tasks.tables import quoted

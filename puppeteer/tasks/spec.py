@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator, model_validator
 
-from puppeteer.router.answers import EXTRACTORS
+from puppeteer.router.answers.extraction import EXTRACTORS
 from puppeteer.schema import Section
 
 # The kind of answer that each grader scores.

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from puppeteer.encoders.settings import EncoderSettings
+from puppeteer.estimators.encoders.settings import EncoderSettings
 from puppeteer.schema import Section
 
 

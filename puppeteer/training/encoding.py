@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from puppeteer.encoders.converting import converted
-from puppeteer.encoders.transformer import Transformer
-from puppeteer.fitting.heads import Lessons, answered, copied, read_with, ridge_scores
+from puppeteer.estimators.encoders.converting import converted
+from puppeteer.estimators.encoders.transformer import Transformer
+from puppeteer.estimators.heads import Lessons, answered, copied, read_with, ridge_scores
 from puppeteer.rollout.prepare import with_belief
 from puppeteer.rollout.replay import Replay
-from puppeteer.router.heads import Heads
+from puppeteer.router.policy.heads import Heads
 from puppeteer.training.right_tuning import tuned_scores
 from puppeteer.training.settings import Training
 

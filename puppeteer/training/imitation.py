@@ -7,12 +7,12 @@ goes back. Imitating the cascade first puts it near a good policy, which matters
 import numpy as np
 import torch
 
-from puppeteer.baselines.tuning import Tuner
+from puppeteer.evaluation.baselines.tuning import Tuner
 from puppeteer.rollout.conditions import Conditions
 from puppeteer.rollout.play import play
 from puppeteer.rollout.replay import Episodes, Replay
-from puppeteer.router.features import leading_action, view
-from puppeteer.router.network import best_action
+from puppeteer.router.policy.network import best_action
+from puppeteer.router.workflows.pool.features import leading_action, view
 from puppeteer.training.ppo import GroupPPO
 
 _EPISODES = 8000

@@ -23,12 +23,12 @@ from puppeteer.recording.caller import Caller, Down, Outage, agreed_limit, open_
 from puppeteer.recording.estimate import estimate_recording
 from puppeteer.recording.record import record
 from puppeteer.recording.replay import Recorded, read_recorded
-from puppeteer.recording.stage import Choose, Start, together
+from puppeteer.recording.runner import Choose, Start, together
 from puppeteer.rollout.live import run_episode
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Call, Episode, Router, Step
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.router.network import View
+from puppeteer.router.policy.network import View
 from puppeteer.tasks.task import Task, in_hash_order
 from puppeteer.training.rounds import Ended, Rounds, drawn_starts, live_fingerprint
 from puppeteer.training.run_folder import Progress

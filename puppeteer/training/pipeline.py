@@ -18,11 +18,11 @@ from puppeteer.models.function import Function
 from puppeteer.pool.environment import Environment
 from puppeteer.pool.pipelines import rules_router
 from puppeteer.recording.estimate import episode_cost
+from puppeteer.recording.runner import Choose, Stage, Start, measured_rules, open_stage
 from puppeteer.recording.spending import agreed_limit
-from puppeteer.recording.stage import Choose, Stage, Start, measured_rules, open_stage
 from puppeteer.rollout.prepare import hash_questions
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.router.pipelines.router import PipelineRouter
+from puppeteer.router.workflows.pipeline.router import PipelineRouter
 from puppeteer.tasks.task import Task
 from puppeteer.training import run_folder
 from puppeteer.training.ppo import GroupPPO

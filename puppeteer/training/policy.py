@@ -9,7 +9,7 @@ import torch
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from torch import nn
 
-from puppeteer.router.network import Layout, leanings, scores
+from puppeteer.router.policy.network import Layout, leanings, scores
 
 
 class RowScorer(nn.Module):

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from sb3_contrib import MaskablePPO
 
-from puppeteer.encoders.devices import memory_for
-from puppeteer.envs.spaces import spaces_of
+from puppeteer.estimators.encoders.devices import memory_for
 from puppeteer.rollout.experience import Chances, Experience
-from puppeteer.router.network import Layout, View, probabilities
+from puppeteer.rollout.gym.spaces import spaces_of
+from puppeteer.router.policy.network import Layout, View, probabilities
 from puppeteer.router.storage import Groups
 from puppeteer.training.algorithm import Algorithm, PolicySettings
 from puppeteer.training.policy import RowPolicy, RowScorer
 
 if TYPE_CHECKING:
-    from puppeteer.encoders.lora import FineTuner
+    from puppeteer.estimators.encoders.lora import FineTuner
 
 # Plays a round: by a policy, a number of groups of some size, with a source of randomness.
 Collector = Callable[[Chances, int, int, np.random.Generator], Experience]

@@ -10,13 +10,13 @@ from contextlib import ExitStack
 import numpy as np
 import torch
 
-from puppeteer.encoders.lora import FineTuner, with_lora
-from puppeteer.fitting.heads import copied, read_with
+from puppeteer.estimators.encoders.lora import FineTuner, with_lora
+from puppeteer.estimators.heads import copied, read_with
 from puppeteer.rollout.experience import Chances, Experience, sample
 from puppeteer.rollout.replay import Episodes, Replay
-from puppeteer.router.features import leading_action, view
-from puppeteer.router.heads import bounded
-from puppeteer.router.pool import VOTE
+from puppeteer.router.policy.heads import bounded
+from puppeteer.router.workflows.pool.features import leading_action, view
+from puppeteer.router.workflows.pool.state import VOTE
 from puppeteer.training.encoding import Encoding
 from puppeteer.training.ppo import GroupPPO
 from puppeteer.training.right_tuning import SAMPLE, texts_of

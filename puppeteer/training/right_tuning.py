@@ -15,12 +15,12 @@ from safetensors import SafetensorError
 from torch.nn.functional import binary_cross_entropy_with_logits
 from tqdm import tqdm
 
-from puppeteer.encoders.lora import FineTuner, Texts, with_lora
-from puppeteer.encoders.transformer import Transformer
-from puppeteer.fitting.heads import Lessons, Scores, answered, copied, read_with
+from puppeteer.estimators.encoders.lora import FineTuner, Texts, with_lora
+from puppeteer.estimators.encoders.transformer import Transformer
+from puppeteer.estimators.heads import Lessons, Scores, answered, copied, read_with
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.files import replacing
-from puppeteer.router.heads import Heads
+from puppeteer.router.policy.heads import Heads
 from puppeteer.router.storage import pack, unpack
 
 log = logging.getLogger(__name__)

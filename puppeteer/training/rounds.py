@@ -20,9 +20,9 @@ from tqdm import tqdm
 from puppeteer.pool.agents import load_agents
 from puppeteer.pool.environment import Environment
 from puppeteer.recording.caller import SpendLimit
-from puppeteer.recording.stage import Choose, Start, together
+from puppeteer.recording.runner import Choose, Start, together
 from puppeteer.rollout.experience import Chances, Experience, Trajectories, scored_episodes
-from puppeteer.router.network import View, probabilities, scores
+from puppeteer.router.policy.network import View, probabilities, scores
 from puppeteer.tasks.task import Task
 from puppeteer.training.ppo import GroupPPO
 from puppeteer.training.run_folder import Progress

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from puppeteer.encoders.devices import chosen_device
+from puppeteer.estimators.encoders.devices import chosen_device
 from puppeteer.evaluation.evaluate import write_results
 from puppeteer.evaluation.trial import LEARNED, Incomparable, Trial, held_out, run_trial
 from puppeteer.models.function import Function
@@ -26,7 +26,7 @@ from puppeteer.training.tracking import tracked
 from puppeteer.training.trainer import Trainer, transformer_for, warm_router
 
 if TYPE_CHECKING:
-    from puppeteer.encoders.transformer import Transformer
+    from puppeteer.estimators.encoders.transformer import Transformer
 
 log = logging.getLogger(__name__)
 

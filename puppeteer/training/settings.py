@@ -5,11 +5,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from puppeteer.encoders.settings import MACHINE_SETTINGS
+from puppeteer.estimators.encoders.settings import MACHINE_SETTINGS
 from puppeteer.evaluation.settings import EvalSettings
 from puppeteer.rollout.conditions import Conditions
 from puppeteer.rollout.reward import Reward
-from puppeteer.router.paths import MAX_PATHS
+from puppeteer.router.workflows.pool.paths import MAX_PATHS
 from puppeteer.schema import Section
 from puppeteer.training.algorithm import Algorithm, PolicySettings
 from puppeteer.training.tracker_settings import Tracker

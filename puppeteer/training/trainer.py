@@ -12,7 +12,7 @@ import torch
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from puppeteer.encoders.devices import chosen_device, on_threads
+from puppeteer.estimators.encoders.devices import chosen_device, on_threads
 from puppeteer.evaluation.settings import curve_weights
 from puppeteer.recording.replay import Recorded
 from puppeteer.rollout.experience import Chances, Experience, sample
@@ -21,15 +21,15 @@ from puppeteer.rollout.prepare import fit_replay, question_hashes
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import BaseRouter, Router
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.router.features import layout
-from puppeteer.router.pipelines.router import PipelineRouter
+from puppeteer.router.workflows.pipeline.router import PipelineRouter
+from puppeteer.router.workflows.pool.features import layout
 from puppeteer.training.imitation import imitate_cascade
 from puppeteer.training.ppo import GroupPPO
 from puppeteer.training.run_folder import Progress
 from puppeteer.training.settings import Training
 
 if TYPE_CHECKING:  # they need an extra
-    from puppeteer.encoders.transformer import Transformer
+    from puppeteer.estimators.encoders.transformer import Transformer
     from puppeteer.training.encoding import Encoding
     from puppeteer.training.ppo_tuning import EncoderRounds
 
@@ -157,8 +157,8 @@ def transformer_for(settings: Training) -> "Transformer | None":
     """Loaded, and known to convert, so that no training is spent on an encoder that a router could not run."""
     if settings.policy.kind == "light":
         return None
-    from puppeteer.encoders.converting import converted
-    from puppeteer.encoders.transformer import Transformer
+    from puppeteer.estimators.encoders.converting import converted
+    from puppeteer.estimators.encoders.transformer import Transformer
 
     transformer = Transformer(settings.policy, settings.device)
     converted(transformer)

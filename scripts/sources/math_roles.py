@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from puppeteer.router.answers import extract
+from puppeteer.router.answers.extraction import extract
 from scripts.sources.source import Call, Read, Source, call, json_lines
 
 SETS = ("GSM8K", "SVAMP", "MultiArith", "ASDiv")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from puppeteer.baselines.tuning import Tuner
+from puppeteer.evaluation.baselines.tuning import Tuner
 from puppeteer.evaluation.measures import resampled_means, with_interval
 from puppeteer.evaluation.settings import EvalSettings
 from puppeteer.pool.environment import load_environment

@@ -7,7 +7,7 @@ import numpy as np
 
 from puppeteer.evaluation.measures import RESAMPLES, with_interval
 from puppeteer.rollout.prepare import fit_replay, question_hashes
-from puppeteer.router.estimates import sigmoid
+from puppeteer.router.policy.estimates import sigmoid
 from scripts.studies.bench import Bench, Row, resplit
 
 NAME, FOLDS = "routellm-gsm8k", 5

@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from puppeteer import PuppeteerError
-from puppeteer.encoders import transformer as module
-from puppeteer.encoders.converting import converted
-from puppeteer.encoders.lora import with_lora
-from puppeteer.encoders.settings import EncoderSettings
-from puppeteer.encoders.transformer import Pooled, Transformer
+from puppeteer.estimators.encoders import transformer as module
+from puppeteer.estimators.encoders.converting import converted
+from puppeteer.estimators.encoders.lora import with_lora
+from puppeteer.estimators.encoders.settings import EncoderSettings
+from puppeteer.estimators.encoders.transformer import Pooled, Transformer
 from puppeteer.training import trainer as training
 from puppeteer.training.ppo_tuning import EncoderRounds
 from puppeteer.training.trainer import Trainer

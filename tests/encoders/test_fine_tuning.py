@@ -6,13 +6,13 @@ import pytest
 import torch
 from scipy.special import expit
 
-from puppeteer.encoders.transformer import Transformer
+from puppeteer.estimators.encoders.transformer import Transformer
+from puppeteer.estimators.heads import Lessons, answered
 from puppeteer.export import cases
 from puppeteer.export.repeat_cases import outcome
-from puppeteer.fitting.heads import Lessons, answered
 from puppeteer.rollout.prepare import fit_replay
-from puppeteer.router.features import view
-from puppeteer.router.heads import Heads
+from puppeteer.router.policy.heads import Heads
+from puppeteer.router.workflows.pool.features import view
 from puppeteer.training import trainer as training
 from puppeteer.training.encoding import Encoding
 from puppeteer.training.ppo_tuning import EncoderRounds

@@ -12,7 +12,7 @@ from puppeteer.export import cases, standalone
 from puppeteer.export.repeat_cases import outcome
 from puppeteer.pool.pipelines import rules_router
 from puppeteer.rollout.prepare import fit_replay, replay_for
-from puppeteer.router.encoder import GRAPH_WEIGHTS
+from puppeteer.router.policy.encoder import GRAPH_WEIGHTS
 from puppeteer.training.encoding import Encoding
 from puppeteer.training.run import train
 from puppeteer.training.settings import TrainSettings

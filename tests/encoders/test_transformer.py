@@ -11,10 +11,10 @@ import safetensors.torch
 import torch
 
 from puppeteer import PuppeteerError
-from puppeteer.encoders.converting import converted
-from puppeteer.encoders.lora import with_lora
-from puppeteer.encoders.settings import EncoderSettings
-from puppeteer.encoders.transformer import Pooled, Transformer
+from puppeteer.estimators.encoders.converting import converted
+from puppeteer.estimators.encoders.lora import with_lora
+from puppeteer.estimators.encoders.settings import EncoderSettings
+from puppeteer.estimators.encoders.transformer import Pooled, Transformer
 from tests.encoders import ordered
 from tests.encoders.ordered import TEXTS
 
@@ -101,7 +101,7 @@ def test_the_cache_follows_weights_and_settings_and_not_names(llama, batches, tm
 def test_a_killed_run_keeps_its_finished_chunks(llama, batches, tmp_path):
     program = f"""if True:
         import os, numpy, pathlib
-        from puppeteer.encoders.cache import encoded_once
+        from puppeteer.estimators.encoders.cache import encoded_once
         def encode(texts):
             yield from ((numpy.array([n]), numpy.full((1, 4), n, "f4")) for n in range(3))
             os._exit(9)

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from puppeteer.pool.pipelines import rules_router
-from puppeteer.router.network import leanings
+from puppeteer.router.policy.network import leanings
 
 MARKUP = '</pre></script><script>document.title="ran"</script><img src=x onerror="document.title=1"> {{ 7 * 7 }} &amp;'
 NAMES = ("<u>under</u>", r"$\nope$ and $x$", "_hidden", "通义千问", "org/" + "a-long-name-" * 20 + "v2", '"><b x="')

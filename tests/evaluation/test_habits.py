@@ -4,14 +4,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from puppeteer.baselines.fixed import Cascade
+from puppeteer.evaluation.baselines.fixed import Cascade
+from puppeteer.evaluation.diagnostics import habits_at, partners, swayed, warnings_of
 from puppeteer.evaluation.evaluate import evaluate
-from puppeteer.evaluation.habits import habits_at, partners, swayed, warnings_of
 from puppeteer.evaluation.settings import EvalSettings
 from puppeteer.evaluation.summary import summary
 from puppeteer.evaluation.watching import Watched, swayed_in
 from puppeteer.pool.environment import load_environment
-from puppeteer.recording.stage import Stage
+from puppeteer.recording.runner import Stage
 from puppeteer.rollout.play import play
 from tests import pools
 from tests.evaluation.pages import Page, pipeline_router, results_in

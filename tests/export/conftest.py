@@ -1,6 +1,6 @@
 import pytest
 
-from puppeteer.router.cascade import Cascade, CascadeRouter
+from puppeteer.router.workflows.pool.cascade import Cascade, CascadeRouter
 from scripts.loopback import Loopback
 from tests.export.pool import by_model, write_pool
 

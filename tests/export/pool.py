@@ -5,9 +5,9 @@ import threading
 from concurrent.futures import Future
 from contextlib import contextmanager
 
-from puppeteer.export.server.running import open_server
-from puppeteer.export.server.settings import ServeSettings
 from puppeteer.router import Result
+from puppeteer.serving.running import open_server
+from puppeteer.serving.settings import ServeSettings
 from tests import pools
 from tests.live_envs import served, write_env
 

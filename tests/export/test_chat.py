@@ -10,7 +10,7 @@ import openai
 import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
-from puppeteer.export.server import app
+from puppeteer.serving import app
 from scripts.loopback import Loopback, completion, error
 from tests.export.pool import DIFFERING, QUESTION, by_model, serving, write_pool
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from puppeteer.export import cases, standalone
-from puppeteer.export.server.settings import ServeSettings
+from puppeteer.serving.settings import ServeSettings
 from tests.export.pool import DIFFERING, serving, write_pool
 from tests.pool.test_docs import DOCS, blocks
 

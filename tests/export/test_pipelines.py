@@ -11,10 +11,10 @@ from puppeteer import Router
 from puppeteer.cli.main import main
 from puppeteer.export import cases, live, standalone
 from puppeteer.export.graph import build_graph
-from puppeteer.models.simulation import Simulation
 from puppeteer.models.types import Request
 from puppeteer.pool.environment import load_environment
 from puppeteer.pool.pipelines import rules_router
+from puppeteer.simulations import Simulation
 from puppeteer.training.policy import RowScorer
 from tests.export.pool import serving
 

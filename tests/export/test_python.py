@@ -13,7 +13,7 @@ from puppeteer.export import live
 from puppeteer.export.visit import with_history
 from puppeteer.models.failures import Outage
 from puppeteer.router import Result
-from puppeteer.router.cascade import Cascade
+from puppeteer.router.workflows.pool.cascade import Cascade
 from scripts.loopback import error
 from tests import pools
 from tests.export.pool import DIFFERING, QUESTION, broken, by_model, functions, write_pool

@@ -12,8 +12,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from puppeteer import PuppeteerError
-from puppeteer.export.server import app, gate
-from puppeteer.export.server.settings import ServeSettings
+from puppeteer.serving import app, gate
+from puppeteer.serving.settings import ServeSettings
 from scripts.loopback import HANG, error
 from tests.export.pool import DIFFERING, QUESTION, by_model, serving
 from tests.live_envs import start, wait_until

@@ -5,10 +5,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from puppeteer.router.pipelines.blackboard import schemas
-from puppeteer.router.pipelines.gate import FLAG, PERCENT, Invalid, admit, for_decoding, listing, one_of, record, text
-from puppeteer.router.pipelines.pipeline import Pipeline
-from puppeteer.router.pipelines.plan import Node, batches, check_plan, plan_schema, verdict_schema
+from puppeteer.router.workflows.maven.blackboard import schemas
+from puppeteer.router.workflows.pipeline.gate import (
+    FLAG,
+    PERCENT,
+    Invalid,
+    admit,
+    for_decoding,
+    listing,
+    one_of,
+    record,
+    text,
+)
+from puppeteer.router.workflows.pipeline.pipeline import Pipeline
+from puppeteer.router.workflows.vmao.plan import Node, batches, check_plan, plan_schema, verdict_schema
 from tests.pipelines import MAVEN, VMAO, node, plan
 
 SCHEMA = record(word=text(5), share=PERCENT, flag=FLAG, picks=listing(one_of(["ACCEPT"]), 1))

@@ -8,7 +8,7 @@ import pytest
 
 from puppeteer import PuppeteerError, Router
 from puppeteer.pool.pipelines import at_prices_of, pipeline_agents, rules_router
-from puppeteer.router.pipelines.router import PipelineRouter
+from puppeteer.router.workflows.pipeline.router import PipelineRouter
 from tests.pipelines import MAVEN, QUESTION, VMAO, Run, environment, node, plan, rules, ruling, verdict
 
 NEVER_CONTENT = {"verify": verdict(0, advice="retry", missing=["more"]), "judge": ruling("REPLAN")}

@@ -15,7 +15,7 @@ from puppeteer.evaluation.tuned_rules import tune
 from puppeteer.pool.environment import load_environment
 from puppeteer.pool.pipelines import rules_router
 from puppeteer.recording.caller import Store, open_caller
-from puppeteer.recording.stage import Stage, Start, means
+from puppeteer.recording.runner import Stage, Start, means
 from puppeteer.training.ppo import GroupPPO
 from puppeteer.training.run import train
 from puppeteer.training.settings import TrainSettings

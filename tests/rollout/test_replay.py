@@ -4,13 +4,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from puppeteer.baselines.fixed import random_policy
+from puppeteer.evaluation.baselines.fixed import random_policy
 from puppeteer.rollout.experience import sample_groups, sample_paths
 from puppeteer.rollout.play import play
 from puppeteer.rollout.replay import Replay
 from puppeteer.rollout.reward import Reward
-from puppeteer.router.features import view
-from puppeteer.router.pool import legal
+from puppeteer.router.workflows.pool.features import view
+from puppeteer.router.workflows.pool.state import legal
 from tests import pools
 
 

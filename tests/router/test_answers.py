@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from puppeteer.router.answers import EXTRACTORS, canonical, extract, signature, tolerance
+from puppeteer.router.answers.extraction import EXTRACTORS, canonical, extract, signature, tolerance
 from puppeteer.router.errors import PuppeteerError
 
 READINGS = {

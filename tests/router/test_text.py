@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from puppeteer.router.text import question_shape, read_replies, read_words
+from puppeteer.router.policy.text import question_shape, read_replies, read_words
 
 
 def codes(text):

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from puppeteer.baselines.fixed import one_shot
+from puppeteer.evaluation.baselines.fixed import one_shot
 from puppeteer.rollout.play import play
 from puppeteer.rollout.prepare import fit_replay
 from puppeteer.training.settings import Training

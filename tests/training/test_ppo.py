@@ -5,8 +5,8 @@ from sb3_contrib.common.maskable.buffers import MaskableRolloutBuffer
 from stable_baselines3.common.logger import Logger
 
 from puppeteer import PuppeteerError
-from puppeteer.envs.pool_env import PoolEnv
-from puppeteer.router.network import probabilities, scores
+from puppeteer.rollout.gym.pool_env import PoolEnv
+from puppeteer.router.policy.network import probabilities, scores
 from puppeteer.training.policy import RowPolicy
 from puppeteer.training.settings import Training
 from puppeteer.training.trainer import Trainer, chosen_device

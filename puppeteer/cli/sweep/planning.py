@@ -11,7 +11,7 @@ from puppeteer.cli.settings import Mistakes
 from puppeteer.cli.sweep.folder import Plan, Run, read_outcome
 from puppeteer.cli.sweep.grid import Point, folder_name
 from puppeteer.cli.train import env_name
-from puppeteer.encoders.devices import chosen_device
+from puppeteer.estimators.encoders.devices import chosen_device
 from puppeteer.pool.backends import backend_terms
 from puppeteer.pool.checking import missing_keys
 from puppeteer.pool.environment import Environment, load_environment

@@ -12,7 +12,7 @@ from puppeteer.pool.environment import Environment
 from puppeteer.recording.replay import read_recorded
 from puppeteer.rollout.prepare import hash_questions
 from puppeteer.router import Router
-from puppeteer.router.pipelines.router import PipelineRouter
+from puppeteer.router.workflows.pipeline.router import PipelineRouter
 from puppeteer.tasks.task import pilot_of
 from puppeteer.training.settings import TrainSettings
 

@@ -14,7 +14,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from puppeteer.evaluation import habits, summary
+from puppeteer.evaluation import diagnostics as habits
+from puppeteer.evaluation import summary
 from puppeteer.evaluation.report import figures, headline
 from puppeteer.evaluation.report.charts import METRICS, training_chart, usage_chart
 from puppeteer.evaluation.report.curves import cost_quality_chart

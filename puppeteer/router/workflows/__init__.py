@@ -1,0 +1,1 @@
+"""The workflows: what an episode may do, and what the policy sees of it."""

@@ -1,0 +1,230 @@
+"""An episode of the pool workflow: one path or several, each calling agents until it stops with an answer."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self, cast
+
+import numpy as np
+
+from ...answers.extraction import canonical, extract, signature
+from ...episode import BaseEpisode, Call, Step, amount
+from ...errors import PuppeteerError
+from ...policy.encoder import in_background
+from ...policy.estimates import Estimates
+from ...policy.network import View
+from . import state as workflow
+from .features import view
+from .paths import branch, winner
+from .state import Pool, State
+
+
+@dataclass
+class _Node:
+    """A state that never changes once it is read, with what has been worked out from it."""
+
+    state: State
+    seen: View | None = None
+    choice: np.ndarray | None = None  # [1]: the router's action, if `work_out` has found it
+    after: dict[Step, "_Node"] = field(default_factory=dict)
+    # Of a start: each agent's logit from the question's words. Until they are read, `state.cost` holds price factors.
+    by_words: np.ndarray | None = None
+
+    def copy(self) -> "_Node":
+        return _Node(State.joined([self.state]))
+
+
+@dataclass
+class _Path:
+    node: _Node
+    steps: list[Step] = field(default_factory=list)
+    action: int | None = None  # decided, and not yet carried out; a stop stays here
+    call: Call | None = None  # that carries it out
+
+    @property
+    def state(self) -> State:
+        return self.node.state
+
+
+class Move(NamedTuple):
+    """A step that is about to be taken from a node; with no step, the node itself."""
+
+    episode: "Episode"
+    node: _Node
+    step: Step | None
+
+
+class Episode(BaseEpisode):
+    def __init__(
+        self,
+        pool: Pool,
+        estimates: Estimates,
+        choose: Callable[[View], np.ndarray],
+        question: str,
+        cost_weight: float,
+        budget: float | None = None,
+        unavailable: Iterable[str] = (),
+        price_factors: Mapping[str, float] | None = None,
+    ) -> None:
+        super().__init__(question, pool.actions)
+        self.pool, self.estimates, self._choose = pool, estimates, choose
+        factors = np.ones((1, len(pool.agents)))
+        for agent, factor in (price_factors or {}).items():
+            factors[0, pool.index(agent)] = amount(f"the price factor of {agent}", factor)
+        available = pool.without(unavailable)
+        limit = math.inf if budget in (None, math.inf) else amount("the budget", budget) / pool.cost_unit / pool.paths
+        self._root = _Node(workflow.start(pool, np.zeros_like(factors), factors, cost_weight, limit, available))
+        self._paths = [_Path(self._root) for _ in range(pool.paths)]
+
+    def twin(self, choose: Callable[[View], np.ndarray]) -> Self:
+        """A new episode from the same start. A state that both reach is worked out once."""
+        twin = copy(self)
+        BaseEpisode.__init__(twin, self.question, self.pool.actions)
+        twin._choose, twin._paths = choose, [_Path(self._root) for _ in self._paths]
+        return twin
+
+    async def read_ahead(self, step: Step | None = None) -> None:
+        if heads := self.estimates.heads:
+            if self._root.by_words is None:
+                await in_background(heads.of_questions, [self.question], np.zeros(len(self.pool.agents)))
+            if step and step.answer:
+                await in_background(heads.of_replies, [self.question], [step.text], np.zeros(1))
+
+    def move(self, call: Call | None = None, step: Step | None = None) -> Move:
+        """For `work_out`: the start, or a call's reply."""
+        return Move(self, self._paths[call.path].node if call else self._root, step)
+
+    def next_calls(self) -> list[Call]:
+        if self._root.by_words is None:
+            _read_questions([self])
+        if len(self._paths) > 1 and all(path.action is None and not path.steps for path in self._paths):
+            branch(self.pool, workflow.legal(self.pool, self._paths[0].state), len(self._paths), self._decide)
+        for index, path in enumerate(self._paths):
+            if path.action is None:
+                self._decide(index)
+        return [path.call for path in self._paths if path.call]
+
+    def _decide(self, index: int, mask: np.ndarray | None = None) -> np.ndarray:
+        pool, path = self.pool, self._paths[index]
+        state, taken = path.state, len(path.steps)
+        seen = path.node.seen = path.node.seen or view(pool, self.estimates, state)
+        seen, action = (seen, path.node.choice) if mask is None else (seen._replace(mask=mask), None)
+        action = self._act(state, seen) if action is None else action
+
+        def why(masked: int) -> str:  # without `self`, or a finished episode would wait for the garbage collector
+            agents = len(pool.agents)
+            if masked < agents:
+                barred = workflow.barred(pool, state)
+                held = [reason for reason, where in barred.items() if np.broadcast_to(where, (1, agents))[0, masked]]
+                return ", ".join(held) or "taken by another path"
+            if masked - agents >= taken:
+                return "no such step yet"
+            return "same as an earlier answer" if path.steps[masked - agents].answer else "the step gave no answer"
+
+        self._note(seen, int(action[0]), why, index)
+        path.action = int(action[0])
+        path.call = self._call_of(index)
+        return action
+
+    def _act(self, state: State, seen: View) -> np.ndarray:
+        return self._choose(seen)
+
+    def _apply(self, call: Call, step: Step | None) -> None:
+        path = self._paths[call.path]
+        path.action = path.call = None
+        if step is None:
+            for other in self._paths:
+                other.node = other.node.copy()
+                other.state.available[0, self.pool.index(call.agent)] = False
+            return
+        if step not in path.node.after:
+            path.node.after[step] = _Node(_observed([Move(self, path.node, step)]))
+        path.node = path.node.after[step]
+        path.steps.append(step)
+
+    def _returned(self) -> Step | None:
+        steps = [
+            [*path.steps, None][min((path.action or 0) - len(self.pool.agents), len(path.steps))]
+            for path in self._paths
+        ]
+        if len(steps) == 1:
+            return steps[0]
+        signatures = [signature(step.answer if step else None, self.pool.extractor) for step in steps]
+        return steps[winner(self.pool, np.array([signatures], np.uint64))[0]]
+
+    def _estimate(self, call: Call) -> float:
+        return float(self._paths[call.path].state.cost[0, self.pool.index(call.agent)]) * self.pool.cost_unit
+
+    def _call_of(self, index: int) -> Call | None:
+        pool, path = self.pool, self._paths[index]
+        if path.action is None or path.action >= len(pool.agents):
+            return None
+        if not pool.readers[path.action]:
+            return Call(pool.agents[path.action], self.question, (), int(path.state.made[0, path.action]), index)
+        read = np.flatnonzero(workflow.was_read(pool, path.state, pool.reads_latest[[path.action]]))
+        return Call(pool.agents[path.action], self.question, tuple(path.steps[step] for step in read), 0, index)
+
+    def _asked(self, agent: str | Call) -> tuple[int, Call]:
+        self.pool.index(agent.agent if isinstance(agent, Call) else agent)  # names the agents, after a misspelling
+        return super()._asked(agent)
+
+    def _read(self, call: Call, reply: str, answer: str | None) -> str | None:
+        return answer_in(self.pool, call.agent, reply, answer)
+
+
+def work_out(moves: Sequence[Move]) -> None:
+    """Do in one batch what these episodes of one router would each do next: read a reply, and decide."""
+    if unread := [move.episode for move in moves if move.episode._root.by_words is None]:
+        _read_questions(unread)
+    nodes = [move.node for move in moves if not move.step]
+    states = [node.state for node in nodes]
+    if replies := [move for move in moves if move.step]:
+        states.append(after := _observed(replies))
+        for index, (_, node, step) in enumerate(replies):
+            nodes.append(node.after.setdefault(cast(Step, step), _Node(after.only(index))))
+    first, state = moves[0].episode, State.joined(states)
+    actions = first._act(state, seen := view(first.pool, first.estimates, state))
+    for index, node in enumerate(nodes):
+        node.seen, node.choice = View(*[array[index : index + 1] for array in seen]), actions[index : index + 1]
+
+
+def _read_questions(episodes: Sequence[Episode]) -> None:
+    estimates, questions = episodes[0].estimates, [episode.question for episode in episodes]
+    by_words, costs = estimates.of_questions(questions)
+    priors = estimates.heads.of_questions(questions, by_words) if estimates.heads else by_words
+    for episode, plain, prior, cost in zip(episodes, by_words, priors, costs, strict=True):
+        root = episode._root
+        if root.by_words is None:  # twins share it
+            root.by_words, root.state.prior[0] = plain, prior
+            root.state.cost *= cost
+
+
+def _observed(moves: Sequence[Move]) -> State:
+    pool, estimates = moves[0].episode.pool, moves[0].episode.estimates
+    steps = [cast(Step, move.step) for move in moves]
+    state, evidence = State.joined(move.node.state for move in moves), np.zeros(len(moves))
+    agent = np.array([pool.index(step.agent) for step in steps])
+    if read := [index for index, step in enumerate(steps) if step.answer]:
+        questions = [moves[index].episode.question for index in read]
+        texts, answers = [steps[index].text for index in read], [steps[index].answer or "" for index in read]
+        prior = np.array([moves[index].episode._root.by_words for index in read])[np.arange(len(read)), agent[read]]
+        logits = estimates.of_replies(texts, answers, agent[read], prior, questions, np.arange(len(read)))
+        evidence[read] = estimates.heads.of_replies(questions, texts, logits) if estimates.heads else logits
+    signed = np.array([signature(step.answer, pool.extractor) for step in steps], np.uint64)
+    paid = np.array([step.cost / pool.cost_unit for step in steps])
+    workflow.observe(pool, state, agent, signed, estimates.skill[agent], evidence, paid)
+    return state
+
+
+def answer_in(pool: Pool, agent: str, reply: str, answer: str | None) -> str | None:
+    if answer is not None:
+        return canonical(pool.extractor, str(answer))
+    if pool.extractor is None:
+        raise PuppeteerError('this router has no answer extractor; pass answer= to observe(), "" if there is none')
+    if agent in pool.given_by:
+        raise PuppeteerError(
+            f"the answer of {agent} cannot be read from its reply, as when it is a program's output; "
+            'pass answer= to observe(), "" if there is none'
+        )
+    return extract(pool.extractor, reply)

@@ -1,0 +1,24 @@
+"""Parallel paths: an episode branches at its first call, each path goes on alone, and their answers vote."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .state import Pool, agree
+
+MAX_PATHS = 16
+
+
+def branch(pool: Pool, mask: np.ndarray, paths: int, choose: Callable[[int, np.ndarray], np.ndarray]) -> np.ndarray:
+    """[episodes, paths]: first actions. `choose(path, mask)` is never offered an agent that an earlier path took."""
+    actions = []
+    for path in range(paths):
+        actions.append(choose(path, mask))
+        mask = mask.copy()
+        mask[np.arange(len(mask)), actions[-1]] = actions[-1] >= len(pool.agents)
+    return np.stack(actions, 1)
+
+
+def winner(pool: Pool, signatures: np.ndarray) -> np.ndarray:
+    """[episodes]: the path whose answer most paths share; the earliest on a tie. `signatures` is [episodes, paths]."""
+    return agree(pool, signatures[:, :, None], signatures[:, None]).sum(2).argmax(1)

@@ -1,0 +1,54 @@
+"""The decision-only endpoint. It keeps nothing: the client makes the calls, and sends the episode's state back."""
+
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt
+
+from puppeteer.router import BaseRouter
+from puppeteer.router.errors import PuppeteerError
+from puppeteer.router.reports import report_all
+from puppeteer.serving.chat import Conditions
+from puppeteer.serving.settings import ServeSettings
+
+
+class _Report(BaseModel, strict=True, extra="forbid", allow_inf_nan=False):
+    agent: str | None = None
+    call: NonNegativeInt | None = None
+    reply: str | None  # null for a failure
+    cost: NonNegativeFloat | None = None
+    answer: str | None = None
+
+
+class DecideRequest(Conditions, extra="forbid"):
+    question: str | None = None
+    state: dict[str, Any] | None = None
+    replies: Annotated[list[_Report], Field(fail_fast=True)] = Field(default_factory=list)
+    explain: bool = False
+
+
+def decide(router: BaseRouter, request: DecideRequest, settings: ServeSettings) -> dict[str, Any]:
+    if request.state is not None:
+        if given := [name for name in ("question", *Conditions.model_fields) if getattr(request, name) is not None]:
+            raise PuppeteerError(f"{given[0]} is part of the state, and cannot change; leave one of the two out")
+        episode = router.resume(request.state)
+    elif request.question is not None:
+        episode = router.start(request.question, **request.within(settings))
+    else:
+        raise PuppeteerError("give a question, or the state of the last response")
+    report_all(episode, (report.model_dump() for report in request.replies))
+    calls = episode.next_calls()
+    chosen = None if calls else episode.answered_by
+    return {
+        "done": not calls,
+        "calls": [
+            {"call": place} | {key: getattr(call, key) for key in ("agent", "messages", "sample", "role", "schema")}
+            for place, call in enumerate(calls)
+        ],
+        "answer": chosen and chosen.answer,
+        "answered_by": chosen and chosen.agent,
+        "reply": chosen and chosen.text,
+        "cost": episode.cost,
+        "state": episode.state(),
+        **({"decisions": list(map(asdict, episode.explain()))} if request.explain else {}),
+    }
