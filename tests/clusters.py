@@ -43,7 +43,7 @@ def varied_pool(folder, url, tasks=12, **sections):
 
 def recorded_rows(env):
     with closing(sqlite3.connect(env.recording_path)) as db:
-        return db.execute("SELECT * FROM calls ORDER BY key").fetchall()
+        return [row[:-1] for row in db.execute("SELECT * FROM calls ORDER BY key")]  # all but the latency
 
 
 class StandIn:

@@ -10,7 +10,7 @@ from typing import IO, Any, cast
 
 from puppeteer.export.visit import Guarded, Shared, Usage, Visit, Watcher
 from puppeteer.models.function import Function
-from puppeteer.models.types import Message, Reply, Request
+from puppeteer.models.types import Reply, Request
 from puppeteer.pool.backends import Terms, backend_terms, open_backends
 from puppeteer.pool.environment import Environment, load_environment
 from puppeteer.recording.caller import Caller, Store
@@ -19,6 +19,7 @@ from puppeteer.router import BaseEpisode, BaseRouter, Router
 from puppeteer.router.batching import Batcher
 from puppeteer.router.callables import wait_for
 from puppeteer.router.errors import PuppeteerError
+from puppeteer.router.messages import Message
 
 ATTEMPTS = 2  # where env.yaml does not say: someone is waiting, and another agent can take over
 

@@ -9,10 +9,11 @@ from typing import Any
 
 from puppeteer.models.failures import Down, Outage, OverBudget, SpendLimit, Transient
 from puppeteer.models.tokens import most_completion_tokens
-from puppeteer.models.types import Message, Model, Reply, Request
+from puppeteer.models.types import Model, Reply, Request
 from puppeteer.pool.backends import Terms
 from puppeteer.recording.caller import Budget, Caller
 from puppeteer.router.errors import PuppeteerError
+from puppeteer.router.messages import Message
 
 REST_SECONDS = 10.0  # how long a model that is down is passed over without a try
 
@@ -141,4 +142,4 @@ def with_history(prompt: Sequence[Message], history: Sequence[Message]) -> tuple
     system = "\n\n".join(message["content"] for message in (*history, *prompt) if message["role"] == "system")
     earlier, own = ([message for message in part if message["role"] != "system"] for part in (history, prompt))
     asked = max((index for index, message in enumerate(own) if message["role"] == "user"), default=0)
-    return (*([{"role": "system", "content": system}] if system else []), *own[:asked], *earlier, *own[asked:])
+    return (*([Message(role="system", content=system)] if system else []), *own[:asked], *earlier, *own[asked:])

@@ -11,8 +11,9 @@ from string import Template
 
 import yaml
 
-from puppeteer.models.types import Message, Reply, Request
+from puppeteer.models.types import Reply, Request
 from puppeteer.router.answers.extraction import visible
+from puppeteer.router.messages import Message
 from puppeteer.tasks.gold import usable_gold
 from puppeteer.tasks.spec import JudgeSpec
 from puppeteer.tasks.task import Task

@@ -4,12 +4,14 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 
 from puppeteer.models.failures import Transient
 from puppeteer.models.keys import quotable
 from puppeteer.models.tokens import likely_prompt_tokens, likely_tokens
-from puppeteer.models.types import Message, Reply, Request
+from puppeteer.models.types import Reply, Request
 from puppeteer.router.errors import PuppeteerError
+from puppeteer.router.messages import Message
 
 # It is given the messages. It returns the reply's text, or a Reply if it knows its token counts.
 Function = Callable[[list[Message]], str | Reply | Awaitable[str | Reply]]
@@ -22,7 +24,7 @@ class FunctionModel:
         self._threads = ThreadPoolExecutor(4096, thread_name_prefix="callable")
 
     async def complete(self, request: Request) -> Reply:
-        messages = [dict(message) for message in request.messages]
+        messages = deepcopy(list(request.messages))
         try:
             async with asyncio.timeout(self.timeout):
                 result = await asyncio.get_running_loop().run_in_executor(self._threads, self.function, messages)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Protocol
 
-Message = dict[str, str]  # {"role": ..., "content": ...}
+from puppeteer.router.messages import Conversation, ToolCall
 
 
 @dataclass(frozen=True)
@@ -14,8 +14,8 @@ class Request:
     """One call. Everything here is in its key; a model's address, timeout and price are not here."""
 
     model: str  # the model's own name, as its server knows it, or `tool:<name>`
-    messages: tuple[Message, ...]
-    sampling: dict[str, Any] = field(default_factory=dict)  # only the settings that were given
+    messages: Conversation
+    sampling: dict[str, Any] = field(default_factory=dict)  # only the settings that were given, such as `tools`
     sample: int = 0
 
     @cached_property
@@ -30,12 +30,15 @@ class Reply:
     """A paid result. It holds tokens rather than money, so that prices can change later."""
 
     text: str
-    prompt_tokens: int = 0  # includes cached_tokens
+    prompt_tokens: int = 0  # includes cached_tokens and cache_write_tokens
     completion_tokens: int = 0  # includes reasoning_tokens
     cached_tokens: int = 0
     reasoning_tokens: int = 0
     finish: Literal["stop", "length", "error"] = "stop"  # error: a tool ran and failed, which is a result too
     estimated: bool = False  # the server gave no token counts
+    cache_write_tokens: int = 0  # prompt tokens that the server put into its cache
+    tool_calls: tuple[ToolCall, ...] = ()
+    seconds: float | None = field(default=None, compare=False)  # the latency of the attempt that gave it, if known
 
     @property
     def tokens(self) -> int:

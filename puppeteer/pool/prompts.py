@@ -9,10 +9,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from puppeteer.models.types import Message
 from puppeteer.pool.spec import suggestion
 from puppeteer.pool.yaml_files import read_yaml
 from puppeteer.router.errors import PuppeteerError
+from puppeteer.router.messages import Message
 from puppeteer.schema import Section
 
 BUILT_IN = Path(__file__).with_name("roles")

@@ -3,49 +3,71 @@
 A row is never changed or removed. Prompts are not stored, only their keys.
 """
 
+import json
 import sqlite3
 from contextlib import suppress
 from dataclasses import fields
-from operator import attrgetter
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from tenacity import retry, retry_if_exception_message, stop_after_delay, wait_random
 
 from puppeteer.models.types import Reply, Request
 from puppeteer.router.errors import PuppeteerError
 
-FORMAT_VERSION = 1
-_columns = attrgetter(*(field.name for field in fields(Reply)))
+# The statements that lead from each format to the next, starting from an empty file.
+_MIGRATIONS = (
+    # Rows lie in the order of arrival. Sorted by key (WITHOUT ROWID, which reads the same), a reply of 1 kB takes 5.
+    (
+        """CREATE TABLE calls (
+            key BLOB PRIMARY KEY, text TEXT NOT NULL, prompt_tokens INTEGER NOT NULL,
+            completion_tokens INTEGER NOT NULL, cached_tokens INTEGER NOT NULL, reasoning_tokens INTEGER NOT NULL,
+            finish TEXT NOT NULL, estimated INTEGER NOT NULL
+        )""",
+    ),
+    (
+        "ALTER TABLE calls ADD COLUMN cache_write_tokens INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE calls ADD COLUMN tool_calls TEXT NOT NULL DEFAULT '[]'",
+        "ALTER TABLE calls ADD COLUMN seconds REAL",
+        "CREATE TABLE origins (model TEXT NOT NULL, origin TEXT NOT NULL, PRIMARY KEY (model, origin))",
+    ),
+)
+FORMAT_VERSION = len(_MIGRATIONS)
+_FIELDS = [field.name for field in fields(Reply)]
+_INSERT = f"INSERT OR IGNORE INTO calls (key, {', '.join(_FIELDS)}) VALUES (:key, :{', :'.join(_FIELDS)})"
 
-# Rows lie in the order of arrival. Sorted by key (WITHOUT ROWID, which reads the same), a reply of 1 kB takes 5.
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS calls (
-    key BLOB PRIMARY KEY, text TEXT NOT NULL, prompt_tokens INTEGER NOT NULL, completion_tokens INTEGER NOT NULL,
-    cached_tokens INTEGER NOT NULL, reasoning_tokens INTEGER NOT NULL, finish TEXT NOT NULL, estimated INTEGER NOT NULL
-);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
+
+def _reply(row: dict[str, Any]) -> Reply:
+    """Columns that an older format lacks take their defaults."""
+    del row["key"]
+    row["estimated"] = bool(row["estimated"])
+    row["tool_calls"] = tuple(json.loads(row["tool_calls"])) if row.get("tool_calls", "[]") != "[]" else ()
+    return Reply(**row)
 
 
 class Store:
-    """With no path, it lives in memory and is gone when closed."""
+    """With no path, it lives in memory and is gone when closed.
+
+    A file of an older format is read as it is, and is migrated when it is opened for writing.
+    """
 
     def __init__(self, path: Path | None = None, writable: bool = False) -> None:
         self.path, self.writable = path, writable or path is None
         address = f"{path.resolve().as_uri()}?mode={'rwc' if writable else 'ro'}" if path else "file::memory:"
         try:
             self._db = sqlite3.connect(address, uri=True, timeout=60, isolation_level=None)
-            (version,) = self._db.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT_VERSION:
-                raise PuppeteerError(f"{path} has format {version}, newer than this release reads; upgrade Puppeteer")
+            self._db.row_factory = sqlite3.Row
+            self._version = self._stored_version()
             if self.writable:
                 self._prepare()
         except sqlite3.Error as error:
             raise PuppeteerError(f"cannot open the recording {path}: {error}") from error
-        self._has_table = self.writable or version > 0  # a recorder may have been killed before it made one
+
+    def _stored_version(self) -> int:
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            raise PuppeteerError(f"{self.path} has format {version}, newer than this release reads; upgrade Puppeteer")
+        return int(version)
 
     # SQLite does not wait for its turn to change the journal, so writers that start together must try again.
     @retry(
@@ -55,24 +77,30 @@ class Store:
         reraise=True,
     )
     def _prepare(self) -> None:
-        self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;" + _SCHEMA)
+        self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+        with self._db:  # one transaction, in which the version is read again: another writer may have come first
+            self._db.execute("BEGIN IMMEDIATE")
+            for version in range(self._stored_version(), FORMAT_VERSION):
+                for statement in (*_MIGRATIONS[version], f"PRAGMA user_version = {version + 1}"):
+                    self._db.execute(statement)
+        self._version = FORMAT_VERSION
 
     def get(self, request: Request) -> Reply | None:
-        if not self._has_table:
+        if not self._version:  # a recorder may have been killed before it made the tables
             return None
         try:
             row = self._db.execute("SELECT * FROM calls WHERE key = ?", (request.key,)).fetchone()
         except sqlite3.Error as error:
             raise PuppeteerError(f"cannot read the recording {self.path}: {error}; restore it from a copy") from error
-        return row and Reply(*row[1:-1], estimated=bool(row[-1]))  # type: ignore[misc]
+        return row and _reply(dict(row))
 
     def put(self, request: Request, reply: Reply) -> Reply:
         """Return the reply that the store holds now: the first one written wins."""
         # JSON can carry half of a surrogate pair, as when a reply is cut inside an emoji; UTF-8 cannot.
-        text, *counts = _columns(reply)
-        row = (request.key, text.encode(errors="replace").decode(), *counts)
+        text = reply.text.encode(errors="replace").decode()
+        row = vars(reply) | {"key": request.key, "text": text, "tool_calls": json.dumps(reply.tool_calls)}
         try:
-            self._db.execute("INSERT OR IGNORE INTO calls VALUES (?,?,?,?,?,?,?,?)", row)
+            self._db.execute(_INSERT, row)
         except sqlite3.Error as error:
             raise PuppeteerError(
                 f"cannot write to {self.path}: {error}. The calls stored so far are safe; make room and run again"

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from .errors import PuppeteerError
+from .messages import Message
 from .policy.network import View
 
 STATE_VERSION = 1
@@ -42,7 +43,7 @@ class Call:
     schema: Mapping[str, Any] | None = field(default=None, compare=False)  # and the JSON Schema of the reply
 
     @property
-    def messages(self) -> list[dict[str, str]]:
+    def messages(self) -> list[Message]:
         """A pipeline's prompt; or else the question and what the agent reads, for one with no prompt of its own."""
         if self.prompt:
             return [{"role": speaker, "content": text} for speaker, text in self.prompt]

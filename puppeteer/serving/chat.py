@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeFloat, PositiveInt
 
 from puppeteer.export.live import Answered
-from puppeteer.models.types import Message
 from puppeteer.router import Step
 from puppeteer.router.answers.passages import without_thoughts
+from puppeteer.router.messages import Message
 from puppeteer.router.workflows.pipeline.episode import PipelineEpisode
 from puppeteer.serving.refusals import Refusal
 from puppeteer.serving.settings import ServeSettings

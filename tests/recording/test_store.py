@@ -9,15 +9,53 @@ from puppeteer.recording.store import Store
 from puppeteer.router.errors import PuppeteerError
 from tests.live_envs import request
 
+TOOL_CALL = {"id": "a", "type": "function", "function": {"name": "add", "arguments": '{"x": "é"}'}}
+OLD_REPLY = Reply("é", 5, 4, 3, 2, "length", True)
+
+
+@pytest.fixture
+def format_1(tmp_path):
+    """A file as the first release wrote it. The key is that of `request()`, so it must never change."""
+    with closing(sqlite3.connect(tmp_path / "r.sqlite")) as db:
+        db.executescript("""
+            CREATE TABLE calls (
+                key BLOB PRIMARY KEY, text TEXT NOT NULL, prompt_tokens INTEGER NOT NULL,
+                completion_tokens INTEGER NOT NULL, cached_tokens INTEGER NOT NULL, reasoning_tokens INTEGER NOT NULL,
+                finish TEXT NOT NULL, estimated INTEGER NOT NULL
+            );
+            INSERT INTO calls VALUES (x'53608297aa5f876812727add81e6f248', 'é', 5, 4, 3, 2, 'length', 1);
+            PRAGMA user_version = 1;
+        """)
+    return tmp_path / "r.sqlite"
+
+
+def test_format_1_is_read_and_left_unchanged(format_1):
+    before = format_1.read_bytes()
+    with Store(format_1) as store:
+        assert vars(store.get(request())) == vars(OLD_REPLY)
+    assert format_1.read_bytes() == before
+
+
+def test_format_1_is_migrated_once_by_writers_that_start_together(format_1):
+    def write(n):
+        with Store(format_1, writable=True) as store:
+            store.put(request(sample=n), Reply("", tool_calls=(TOOL_CALL,), seconds=n))
+
+    with Store(format_1) as reader:
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(write, range(1, 5)))
+        assert vars(reader.get(request())) == vars(OLD_REPLY)
+        assert [reader.get(request(sample=n)).seconds for n in range(1, 5)] == [1, 2, 3, 4]
+
 
 def test_a_reply_comes_back_whole_from_one_file(tmp_path):
     path = tmp_path / "a b?#é.sqlite"
-    reply = Reply("é\0'); DROP TABLE calls; --", 5, 4, 3, 2, "length", True)
+    reply = Reply("é\0'); DROP TABLE calls; --", 5, 4, 3, 2, "length", True, 1, (TOOL_CALL,), 0.25)
     with Store(path, writable=True) as store:
         store.put(request(), reply)
     assert list(tmp_path.iterdir()) == [path]
     with Store(path) as store:
-        assert store.get(request()) == reply
+        assert vars(store.get(request())) == vars(reply)
         assert store.get(request(sample=1)) is None
 
 
