@@ -28,12 +28,6 @@ class Readings:
     evidence: np.ndarray  # [steps]
 
 
-def first_asked(recorded: Recorded) -> np.ndarray:
-    """[tasks]: the first task with the same question, but for letter case and spacing."""
-    plain = pl.col("question").str.to_lowercase().str.replace_all(r"\s+", "")
-    return recorded.tasks.with_row_index().select(pl.col("index").first().over(plain)).to_series().to_numpy()
-
-
 def readings_of(estimates: Estimates, recorded: Recorded, splits: Sequence[str]) -> Readings:
     """Of every question, and of the replies in these splits. The evidence of any other reply is NaN."""
     prior, cost = np.zeros((2, len(recorded.tasks), len(estimates.skill)), np.float32)
@@ -50,7 +44,7 @@ def fit_estimates(recorded: Recorded, train: np.ndarray, cost_unit: float) -> tu
     task, agent, score = (steps[column].to_numpy() for column in ("task", "agent", "score"))
     fitted = np.flatnonzero(train)
     # Logs may hold a question under several task ids. Its repeats share a fold, or each would give the others away.
-    first = first_asked(recorded)
+    first = recorded.tasks["group"].to_numpy()
     questions, question = np.unique(first[fitted], return_inverse=True)
     fold = np.zeros(len(train), np.intp)
     fold[fitted] = (np.random.default_rng(0).permutation(len(questions)) % FOLDS)[question]

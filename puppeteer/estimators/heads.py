@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from puppeteer.estimators.estimates import MAX_FITTED_REPLIES, Readings, first_asked
+from puppeteer.estimators.estimates import MAX_FITTED_REPLIES, Readings
 from puppeteer.estimators.linear import FOLDS, regress
 from puppeteer.recording.replay import Recorded
 from puppeteer.router.policy.heads import Heads, bounded, reply_inputs
@@ -40,7 +40,7 @@ class Lessons:
     @classmethod
     def of(cls, recorded: Recorded, plain: Readings, width: int) -> "Lessons":
         train = np.flatnonzero(recorded.tasks["split"] == "train")
-        distinct, index = np.unique(first_asked(recorded)[train], return_inverse=True)
+        distinct, index = np.unique(recorded.tasks["group"].to_numpy()[train], return_inverse=True)
         question = np.zeros(len(recorded.tasks), np.intp)
         question[train] = np.random.default_rng(0).permutation(len(distinct))[index]
         share = min(MAX_FITTED_REPLIES, _MOST_NUMBERS // width) / max(len(answered(recorded, train)), 1)

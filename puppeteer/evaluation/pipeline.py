@@ -23,6 +23,7 @@ from puppeteer.rollout.prepare import hash_questions
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.workflows.pipeline.router import PipelineRouter
 from puppeteer.router.workflows.pool.state import Pool
+from puppeteer.tasks.groups import task_groups
 from puppeteer.tasks.task import SPLITS, Task, in_hash_order
 
 _TUNING_TASKS = {True: 300, False: 50}  # by whether the models are simulated
@@ -192,5 +193,6 @@ def _tables(
     asked = pl.DataFrame(
         [(t.task_id, t.question, True) for t in tasks], ["task_id", "question", "covered"], orient="row"
     )
+    asked = asked.with_columns(task_groups(asked["question"], pl.Series([t.group for t in tasks], dtype=pl.String)))
     recorded = Recorded(asked, table, (), pipeline.extractor)
     return outcomes, Pool(names, (), (), cost_unit=pipeline.cost_unit), recorded

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from puppeteer.estimators.estimates import first_asked
 from puppeteer.evaluation.diagnostics import habits_at, warnings_of
 from puppeteer.evaluation.graph import agent_graph
 from puppeteer.evaluation.measures import resampled_means, saving, with_interval
@@ -22,7 +21,7 @@ def results_of(trial: Trial, replay: Source, name: str, cost_weights: Sequence[f
     pool, chosen = replay.pool, [trial.weights.index(weight) for weight in cost_weights]
     # A fixed policy has one outcome for many weights, and is resampled once.
     distinct = {id(one): one for outcomes in [*trial.outcomes.values(), [trial.of_reference]] for one in outcomes}
-    questions = first_asked(replay.recorded)[trial.tasks]
+    questions = replay.recorded.tasks["group"].to_numpy()[trial.tasks]
     means = resampled_means(
         {(key, part): getattr(one, part) for key, one in distinct.items() for part in ("score", "cost")}, questions
     )

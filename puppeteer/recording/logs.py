@@ -15,7 +15,7 @@ from puppeteer.tasks.task import id_of
 
 TOKENS = ("prompt_tokens", "completion_tokens")
 REQUIRED = ("question", "agent")
-OPTIONAL = ("response", "gold", "score", "cost", *TOKENS, "task_id", "answer", "split", "sample")
+OPTIONAL = ("response", "gold", "score", "cost", *TOKENS, "task_id", "answer", "split", "sample", "group")
 MAX_AGENTS = 256
 _JSON_TEXT = r'^"([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"$'
 
@@ -75,7 +75,7 @@ def with_costs(table: Table, decimal_commas: bool) -> Table:
     table.refuse(
         pl.col("cost").is_null() & pl.any_horizontal(pl.col(*TOKENS).is_null()), lambda _: f"cost is empty; {fix}"
     )
-    return table
+    return table.having(estimated_tokens=pl.lit(False))
 
 
 def with_tasks(table: Table) -> tuple[Table, list[str]]:
@@ -98,7 +98,7 @@ def with_tasks(table: Table) -> tuple[Table, list[str]]:
         ),
     )
     notes = [f"{moved:,} questions were given two splits; each is now in the more held-out one."] if moved else []
-    return table.having(pl.col("question").first().over("task_id")), notes
+    return table.having(pl.col("question").first().over("task_id"), pl.col("group").min().over("task_id")), notes
 
 
 def _check_agents(table: Table) -> None:

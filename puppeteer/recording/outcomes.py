@@ -10,7 +10,7 @@ from puppeteer.pool.spec import suggestion
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _VERSION_KEY = "puppeteer_format"
 
 SCHEMA = pl.Schema(
@@ -26,8 +26,11 @@ SCHEMA = pl.Schema(
         "cost": pl.Float64,  # null where the tokens and the model's price give it
         "prompt_tokens": pl.Float64,
         "completion_tokens": pl.Float64,
+        "estimated_tokens": pl.Boolean,  # whether the tokens were estimated from the text, as the log had none
+        "group": pl.String,  # as the log gave it, or null
     }
 )
+_ADDED_IN_FORMAT_2 = {"estimated_tokens": pl.lit(False), "group": pl.lit(None, pl.String)}
 
 
 def write_outcomes(path: Path, calls: pl.DataFrame) -> None:
@@ -43,7 +46,8 @@ def read_outcomes(path: Path, columns: list[str] | None = None) -> pl.DataFrame:
             raise PuppeteerError(f"{path} was not written by `puppeteer import`; import it first")
         if int(version) > FORMAT_VERSION:
             raise PuppeteerError(f"{path} has format {version}, newer than this release reads; upgrade Puppeteer")
-        return pl.read_parquet(path, columns=columns, glob=False)
+        calls = pl.scan_parquet(path, glob=False).with_columns(**_ADDED_IN_FORMAT_2 if int(version) == 1 else {})
+        return calls.select(columns or SCHEMA.names()).collect()
     except (OSError, pl.exceptions.PolarsError) as error:
         raise PuppeteerError(f"cannot read the imported calls {path}: {error}") from error
 

@@ -17,6 +17,7 @@ from puppeteer.recording.outcomes import read_outcomes
 from puppeteer.recording.store import Store
 from puppeteer.router import Step
 from puppeteer.router.errors import PuppeteerError
+from puppeteer.tasks.groups import task_groups
 from puppeteer.tasks.task import Task
 
 T = TypeVar("T")
@@ -38,7 +39,9 @@ STEP_SCHEMA = pl.Schema(
 
 @dataclass(frozen=True)
 class Recorded:
-    tasks: pl.DataFrame  # task_id, question, split, and covered: whether every step that can occur is recorded
+    # task_id, question, split, group (the row of the first task among its copies and those with its `group` value),
+    # and covered (whether every step that can occur is recorded)
+    tasks: pl.DataFrame
     steps: pl.DataFrame  # STEP_SCHEMA
     calls: tuple[int, ...]  # how often each agent may be called in an episode
     extractor: str | None
@@ -54,7 +57,8 @@ def read_recorded(env: Environment) -> Recorded:
 def _from_logs(env: Environment) -> Recorded:
     assert env.spec.outcomes
     logs = read_outcomes(env.folder / env.spec.outcomes.path)
-    tasks = logs.unique("task_id", keep="first", maintain_order=True).select("task_id", "question", "split")
+    tasks = logs.unique("task_id", keep="first", maintain_order=True).select("task_id", "question", "split", "group")
+    tasks = tasks.with_columns(task_groups(tasks["question"], tasks["group"]))
     logs = logs.drop("question", "split").join(tasks.with_row_index("task").select("task", "task_id"), on="task_id")
     parts, calls = [], []
     for index, (name, agent) in enumerate(env.spec.agents.items()):
@@ -107,9 +111,11 @@ def _from_store(env: Environment) -> Recorded:
     with Store(env.recording_path) as store:
         for task in env.tasks():
             known = walk([agent.spec for agent in agents], env.spec.workflow, partial(take, task))
-            task_rows.append((task.task_id, task.question, task.split, all(known.values())))
+            task_rows.append((task.task_id, task.question, task.split, task.group, all(known.values())))
+    schema = dict.fromkeys(["task_id", "question", "split", "group"], pl.String) | {"covered": pl.Boolean}
+    tasks = pl.DataFrame(task_rows, schema, orient="row")
     return Recorded(
-        pl.DataFrame(task_rows, ["task_id", "question", "split", "covered"], orient="row"),
+        tasks.with_columns(task_groups(tasks["question"], tasks["group"])),
         pl.concat([*chunks, pl.DataFrame(step_rows, STEP_SCHEMA, orient="row")], rechunk=True),
         tuple(agent.spec.calls for agent in agents),
         grader.extractor,

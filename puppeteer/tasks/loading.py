@@ -34,14 +34,14 @@ def load_tasks(spec: TasksSpec, folder: Path) -> list[Task]:
     table, moved = with_splits(table)
     if moved:
         logger.warning("%s: %d questions were given two splits; each is now in the more held-out", table.place, moved)
-    cells = _distinct(table).select("task_id", "text", "gold", "split", "aliases", "setup")
+    cells = _distinct(table).select("task_id", "text", "gold", "split", "aliases", "setup", "group")
     if spec.limit:
         # Not the first rows, because benchmarks are often sorted by subject.
         places = [hashlib.sha256(name.encode()).digest() for name in cells["task_id"]]
         cells = cells[sorted(heapq.nsmallest(spec.limit, range(len(places)), key=places.__getitem__))]
     return [
-        Task(name, text, gold, split, tuple(aliases or ()), setup)
-        for name, text, gold, split, aliases, setup in cells.iter_rows()
+        Task(name, text, gold, split, tuple(aliases or ()), setup, group)
+        for name, text, gold, split, aliases, setup, group in cells.iter_rows()
     ]
 
 
@@ -49,7 +49,7 @@ def _read(spec: TasksSpec, path: Path) -> Table:
     layout = LAYOUTS[spec.format]
     needs_gold = spec.format == "table" and not (spec.judge or spec.function)
     required = (*layout.required, "gold") if needs_gold else layout.required
-    optional = [name for name in (*layout.optional, "split") if name not in required]
+    optional = [name for name in (*layout.optional, "split", "group") if name not in required]
     table = read_table(path, required, optional, spec.columns)
     if spec.format == "table":
         refuse_mishaps(table)

@@ -1,9 +1,10 @@
-"""Which split each row's task is in. A question is never in two, or the test split would leak into training."""
+"""Which split each row's task is in. A group of tasks is never in two, or the test split would leak into training."""
 
 from dataclasses import replace
 
 import polars as pl
 
+from puppeteer.tasks.groups import task_groups
 from puppeteer.tasks.tables import Table, quoted
 from puppeteer.tasks.task import SPLITS, split_of
 
@@ -16,26 +17,26 @@ def wording(question: pl.Expr) -> pl.Expr:
 
 
 def with_splits(table: Table) -> tuple[Table, int]:
-    """Add `split`, and `wording`, a number shared by equal questions. Also count the questions given two splits.
+    """Add `split`, and `wording`, a number shared by equal questions. Also count the groups given two splits.
 
     Those go to the most held-out one, since someone may already have reported figures on it.
     """
-    given = pl.col("split") if "split" in table.cells.columns else pl.lit(None, pl.String)
+    given = pl.col("split")
     given = given.str.strip_chars().str.to_lowercase().replace(_OTHER_NAMES)
     table.refuse(
         pl.col("question").is_not_null() & ~given.is_in(SPLITS),
         lambda row: f"split is {quoted(row['split'])}; write train, validation or test, or leave it empty",
     )
     cells = table.cells.with_columns(split=given.cast(pl.Enum(SPLITS)).to_physical())
-    questions = (
-        cells.group_by("question")
-        .agg(least=pl.col("split").min(), most=pl.col("split").max())
-        .with_columns(wording=wording(pl.col("question")).rank("dense"))
+    cells = cells.with_columns(pl.col("group").str.strip_chars())
+    asked = cells.group_by("question", "group").agg(least=pl.col("split").min(), most=pl.col("split").max())
+    asked = asked.with_columns(
+        wording=wording(pl.col("question")).rank("dense"), first=task_groups(asked["question"], asked["group"])
     )
     # The first spelling in sorted order decides, so the order of the rows does not.
-    groups = questions.group_by("wording").agg(pl.col("question", "least").min(), pl.col("most").max())
+    groups = asked.group_by("first").agg(pl.col("question", "least").min(), pl.col("most").max())
     splits = [split_of(text) if at is None else SPLITS[at] for text, at in groups.select("question", "most").rows()]
-    decided = groups.select("wording", split=pl.Series(splits, dtype=pl.String))
-    questions = questions.select("question", "wording").join(decided, on="wording")
+    decided = groups.select("first", split=pl.Series(splits, dtype=pl.String))
+    questions = asked.join(decided, on="first").select("question", "wording", "split").unique("question")
     cells = cells.drop("split").join(questions, on="question", maintain_order="left")
     return replace(table, cells=cells), groups.filter(pl.col("least") != pl.col("most")).height

@@ -15,10 +15,11 @@ class Task:
     split: str
     aliases: tuple[str, ...] = ()  # other answers that are as right as `gold`
     setup: str = ""  # code that runs before an answer that is code
+    group: str | None = None  # tasks with the same value share a split
 
 
 def split_of(question: str) -> str:
-    """60% train, 10% validation and 30% test. Equal questions share a split, and adding tasks moves none."""
+    """60% train, 10% validation and 30% test. Adding other questions moves none."""
     bucket = int(hashlib.sha256(question.strip().encode()).hexdigest(), 16) % 10
     return "train" if bucket < 6 else "validation" if bucket == 6 else "test"
 
