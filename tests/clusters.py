@@ -5,10 +5,9 @@ import pickle
 import sqlite3
 from contextlib import closing
 
-from puppeteer.cluster.crew import Place
-from puppeteer.cluster.plan import Size
-from puppeteer.cluster.worker import Worker, answer
+from puppeteer.models.cluster.worker_pool import Location, Resources
 from puppeteer.models.failures import Lost
+from puppeteer.pool.cluster.worker import Worker
 from tests.live_envs import make_env, number_in, served
 
 KEY = "sk-cluster-0123456789"
@@ -57,10 +56,10 @@ class StandIn:
         return self
 
     async def size(self):
-        return Size(sum(self.cpus.values()), 0)
+        return Resources(sum(self.cpus.values()), 0)
 
-    def start(self, job, staffing):
-        self.processes.append(_Process(self, job, staffing.cpus))
+    def start(self, allocation, serial):
+        self.processes.append(_Process(self, allocation.cpus, serial))
         return self.processes[-1]
 
     def living(self, node=None):
@@ -76,8 +75,8 @@ class StandIn:
 
 
 class _Process:
-    def __init__(self, nodes, job, cpus):
-        self.nodes, self.job, self.cpus, self.node = nodes, job, cpus, None
+    def __init__(self, nodes, cpus, serial):
+        self.nodes, self.cpus, self.serial, self.node = nodes, cpus, serial, None
         self.worker, self.dead, self.asked = Worker(), asyncio.Event(), []
 
     async def placed(self):
@@ -88,7 +87,7 @@ class _Process:
                 await asyncio.sleep(0.005)
         if self.dead.is_set():
             raise Lost("killed")
-        return Place(self.node, beside_driver=not self.node.startswith("far"))
+        return Location(self.node, on_driver_host=not self.node.startswith("far"))
 
     async def ask(self, method, *arguments):
         if self.dead.is_set():
@@ -96,7 +95,7 @@ class _Process:
         self.asked.append((method, sent := pickle.dumps(arguments)))
         if (self.node, method) in self.nodes.answers:
             return self.nodes.answers[self.node, method]
-        work, death = map(asyncio.ensure_future, (answer(self.worker, method, sent), self.dead.wait()))
+        work, death = map(asyncio.ensure_future, (self.worker.handle(method, sent), self.dead.wait()))
         try:
             await asyncio.wait([work, death], return_when=asyncio.FIRST_COMPLETED)
         finally:

@@ -11,12 +11,12 @@ from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from puppeteer.cluster.backends import open_cluster
 from puppeteer.graders.calls import DECLINED, MARKER
 from puppeteer.models.failures import Down, Lost, Outage, OverBudget, Rejected, SpendLimit, Transient
 from puppeteer.models.function import Function
 from puppeteer.models.types import Model, Reply, Request
 from puppeteer.pool.backends import Terms, backend_terms, open_backends
+from puppeteer.pool.cluster.backends import open_cluster
 from puppeteer.pool.environment import Environment
 from puppeteer.recording.rate_limits import Lane
 from puppeteer.recording.spending import Budget, agreed_limit

@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from puppeteer.cluster import backends, crew
+from puppeteer.models.cluster import worker_pool
+from puppeteer.pool.cluster import backends
 from puppeteer.pool.environment import load_environment
 from puppeteer.recording.caller import MOST_LOSSES, Down, Outage, Rejected, SpendLimit
 from puppeteer.recording.record import record
@@ -20,8 +21,8 @@ from tests.live_envs import call, make_env, many, request, served, stored_calls,
 def nodes(monkeypatch):
     nodes = StandIn(a=1, b=1)
     monkeypatch.setattr(backends, "connect", nodes.connect)
-    monkeypatch.setattr(backends, "LOOK_SECONDS", 0.01)
-    monkeypatch.setattr(crew, "RESTART_SECONDS", 0)
+    monkeypatch.setattr(backends, "POLL_SECONDS", 0.01)
+    monkeypatch.setattr(worker_pool, "RESTART_SECONDS", 0)
     yield nodes
     assert nodes.living() == []
 
@@ -42,8 +43,8 @@ def test_a_recording_equals_a_local_one_and_every_worker_had_a_part(tmp_path, no
         assert asyncio.run(record(spread, max_spend=99)) == asyncio.run(record(local, max_spend=99))
     assert recorded_rows(spread) == recorded_rows(local)
     assert read_recorded(spread).steps.equals(read_recorded(local).steps)
-    assert {(one.node, one.job.label) for one in nodes.processes if one.calls} == {
-        (node, job) for node in "ab" for job in ("models and tools", "the grader")
+    assert {(one.node, one.serial) for one in nodes.processes if one.calls} == {
+        (node, job) for node in "ab" for job in (False, True)
     }
 
 
@@ -51,7 +52,7 @@ def test_a_recording_equals_a_local_one_and_every_worker_had_a_part(tmp_path, no
 def test_algebra_is_done_by_a_worker(tmp_path, nodes, answer, score):
     env = make_env(tmp_path, served("http://127.0.0.1/v1"), grading={"grader": "math"}, cluster={})
     assert with_caller(env, lambda caller: caller.run(env.grader().scoring(env.tasks()[2], answer))) == score
-    assert [one.job.label for one in nodes.processes if one.calls] == ["the grader"]
+    assert [one.serial for one in nodes.processes if one.calls] == [True]
     assert stored_calls(env) == 0
 
 
@@ -171,8 +172,8 @@ def test_a_function_stays_on_the_driver_unless_it_is_named(tmp_path, nodes, clus
 
 
 def test_without_ray_the_extra_is_named(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "puppeteer.cluster.ray_nodes", None)
-    monkeypatch.delattr("puppeteer.cluster.ray_nodes", raising=False)
+    monkeypatch.setitem(sys.modules, "puppeteer.models.cluster.ray_nodes", None)
+    monkeypatch.delattr("puppeteer.models.cluster.ray_nodes", raising=False)
     with pytest.raises(PuppeteerError, match="needs the `ray` extra: pip install 'ray>="):
         call(make_env(tmp_path, served("http://127.0.0.1/v1"), cluster={}))
 

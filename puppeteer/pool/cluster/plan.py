@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from puppeteer.graders.calls import MARKER
+from puppeteer.models.cluster.worker_pool import Allocation, Resources
 from puppeteer.models.keys import is_local
 from puppeteer.models.spec import CallableModel, OpenAIModel, TransformersModel, VllmModel
 from puppeteer.pool.backends import Terms
@@ -14,31 +15,18 @@ from puppeteer.tools.spec import McpSpec
 
 
 @dataclass(frozen=True)
-class Size:
-    cpus: float
-    gpus: float
-
-
-@dataclass(frozen=True)
 class Job:
-    """What the workers of one crew do."""
+    """What the workers of one pool do."""
 
     label: str
     backends: tuple[str, ...]
     placement: Placement | None = None  # of a model that has workers to itself
-    likes_gpu: bool = False
+    prefers_gpu: bool = False
 
     @property
     def serial(self) -> bool:
         """Scoring runs on a process's main thread, as it does on the driver: math-verify's time limit needs that."""
         return self.backends == (MARKER,)
-
-
-@dataclass(frozen=True)
-class Staffing:
-    workers: int
-    cpus: float  # of each
-    gpus: float
 
 
 def spec_of(spec: EnvSpec, backend: str) -> object:
@@ -61,8 +49,8 @@ def jobs_for(env: Environment, cluster: ClusterSpec, terms: Mapping[str, Terms])
         spec = spec_of(env.spec, name)
         weights = isinstance(spec, TransformersModel | VllmModel)
         if weights or name in cluster.models:
-            likes_gpu = weights and getattr(spec, "device", None) != "cpu"
-            jobs.append(Job(terms[name].label, (name,), cluster.models.get(name, Placement()), likes_gpu))
+            prefers_gpu = weights and getattr(spec, "device", None) != "cpu"
+            jobs.append(Job(terms[name].label, (name,), cluster.models.get(name, Placement()), prefers_gpu))
         elif not isinstance(spec, CallableModel):  # a function may hold keys and state, so it moves only if asked
             shared.append(name)
     if shared:
@@ -72,17 +60,17 @@ def jobs_for(env: Environment, cluster: ClusterSpec, terms: Mapping[str, Terms])
     return jobs
 
 
-def staffing(jobs: Sequence[Job], cluster: ClusterSpec, size: Size, concurrency: int) -> dict[Job, Staffing]:
-    """Unless it is asked for, no crew has more workers than there can be calls in flight."""
+def allocate(jobs: Sequence[Job], cluster: ClusterSpec, size: Resources, concurrency: int) -> dict[Job, Allocation]:
+    """The workers of each job. Unless the user asks for more, none gets more than there can be calls in flight."""
     own = {job: job.placement for job in jobs if job.placement}
-    gpus = {job: float(job.likes_gpu and size.gpus > 0) if one.gpus is None else one.gpus for job, one in own.items()}
+    gpus = {job: float(job.prefers_gpu and size.gpus > 0) if one.gpus is None else one.gpus for job, one in own.items()}
     spare = size.gpus - sum(gpus[job] * (one.replicas or 0) for job, one in own.items())
-    a_round = sum(gpus[job] for job, one in own.items() if not one.replicas)
-    rounds = max(1, min(int(spare / a_round + 1e-9), concurrency)) if a_round else 1
+    per_replica_set = sum(gpus[job] for job, one in own.items() if not one.replicas)
+    replicas = max(1, min(int(spare / per_replica_set + 1e-9), concurrency)) if per_replica_set else 1
     found = {
-        job: Staffing(one.replicas or (rounds if gpus[job] else 1), one.cpus, gpus[job]) for job, one in own.items()
+        job: Allocation(one.replicas or (replicas if gpus[job] else 1), one.cpus, gpus[job]) for job, one in own.items()
     }
-    cpus = size.cpus - sum(crew.workers * crew.cpus for crew in found.values())
+    cpus = size.cpus - sum(pool.workers * pool.cpus for pool in found.values())
     workers = cluster.workers or max(1, min(int(cpus), concurrency))
     others = [job for job in jobs if job not in own]
-    return found | {job: Staffing(workers, 1 / len(others), 0) for job in others}
+    return found | {job: Allocation(workers, 1 / len(others), 0) for job in others}

@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from puppeteer.cluster.plan import Job, spec_of
 from puppeteer.models.function import Function
 from puppeteer.models.spec import TransformersModel, VllmModel
+from puppeteer.pool.cluster.plan import Job, spec_of
 from puppeteer.pool.cluster_spec import ClusterSpec
 from puppeteer.pool.environment import Environment
 from puppeteer.pool.spec import EnvSpec
@@ -17,12 +17,12 @@ from puppeteer.router.errors import PuppeteerError
 from puppeteer.tools.folder import list_folder
 from puppeteer.tools.spec import FilesSpec, SearchSpec
 
-MOST_BYTES = 2**30  # every worker holds a copy
-_RUN_ON_WORKERS = ("cluster", "graders", "models", "simulations", "tools")
+MAX_BYTES = 2**30  # every worker holds a copy
+_RUN_ON_WORKERS = ("graders", "models", "pool/cluster", "simulations", "tools")
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Payload:
     spec: EnvSpec  # with paths as they are in the worker's folder
     files: dict[str, tuple[bytes, int]]  # the content and mode of each, by its path there
     folders: tuple[str, ...]  # of weights, which are too large to send, so the node must have them
@@ -39,7 +39,7 @@ class Parcel:
         return Environment(folder, self.spec)
 
 
-def pack(env: Environment, cluster: ClusterSpec, job: Job, callables: Mapping[str, Function]) -> Parcel:
+def pack(env: Environment, cluster: ClusterSpec, job: Job, callables: Mapping[str, Function]) -> Payload:
     models: dict[str, Any] = dict(env.spec.models)
     tools, folders, paths = dict(env.spec.tools), [], _listed(env, cluster)
     for index, name in enumerate(job.backends):
@@ -61,12 +61,12 @@ def pack(env: Environment, cluster: ClusterSpec, job: Job, callables: Mapping[st
         tasks = env.tasks_spec.model_copy(update={"function": inside + env.tasks_spec.function.removeprefix(file)})
     else:
         tasks = env.tasks_spec
-    if (size := sum(path.stat().st_size for path in paths.values())) > MOST_BYTES:
+    if (size := sum(path.stat().st_size for path in paths.values())) > MAX_BYTES:
         raise PuppeteerError(
             f"the workers of {job.label} would each be sent {size / 2**30:.1f} GiB of files, and the most is "
-            f"{MOST_BYTES / 2**30:g}; shorten cluster.files, or name the tool in cluster.on_driver"
+            f"{MAX_BYTES / 2**30:g}; shorten cluster.files, or name the tool in cluster.on_driver"
         )
-    return Parcel(
+    return Payload(
         env.spec.model_copy(update={"tasks": tasks, "models": models, "tools": tools, "cluster": None}),
         {name: (path.read_bytes(), path.stat().st_mode & 0o700) for name, path in paths.items()},
         tuple(folders),

@@ -1,4 +1,4 @@
-"""The only code that knows Ray: connecting, and a `Worker` as an actor.
+"""The only code that knows Ray: it connects to a cluster, and runs workers as actors.
 
 Actors belong to the driver, so Ray ends them however the driver ends. They are given nothing when they are made and no
 runtime_env, since Ray stores both.
@@ -7,6 +7,7 @@ runtime_env, since Ray stores both.
 import asyncio
 import logging
 import pickle
+import pkgutil
 import socket
 import threading
 from collections.abc import Callable
@@ -18,40 +19,42 @@ import ray
 from ray import cloudpickle
 from ray.exceptions import RayError, RayTaskError
 
-from puppeteer.cluster.crew import Place
-from puppeteer.cluster.plan import Job, Size, Staffing
+from puppeteer.models.cluster.worker_pool import Allocation, Location, Resources
 from puppeteer.models.failures import Lost, Transient
 from puppeteer.models.keys import quotable
 from puppeteer.router.errors import PuppeteerError
 
 T = TypeVar("T")
 
-KNOCK_SECONDS = 5.0
+PROBE_SECONDS = 5.0
 CONNECT_SECONDS = 30.0
 _CALLS_AT_ONCE = 2**16  # in one actor; the caller's limits are the ones that count
 
 
-async def connect(address: str) -> "RayNodes":
-    """Joins a cluster, and never starts one. The process stays connected; if it already is, that cluster is used."""
+async def connect(address: str, worker_class: str) -> "RayNodes":
+    """Joins a cluster, and never starts one. The process stays connected; if it already is, that cluster is used.
+
+    `worker_class` is `module:Class`. Each actor makes one, and passes every message to its `handle` method.
+    """
     if not ray.is_initialized():
         try:
-            await asyncio.wait_for(_aside(lambda: _join(address)), CONNECT_SECONDS)
+            await asyncio.wait_for(_on_daemon_thread(lambda: _join(address)), CONNECT_SECONDS)
         except (OSError, RuntimeError, ValueError, RayError) as error:
             raise PuppeteerError(
                 f"cannot join the Ray cluster at {address} ({quotable(str(error)) or 'no answer'}). Run this on one "
                 "of its nodes, after `ray start`; or correct cluster.address; or take `cluster` out of env.yaml"
             ) from error
-    return RayNodes()
+    return RayNodes(worker_class)
 
 
 def _join(address: str) -> None:
     if address != "auto":  # Ray itself would try a closed port for minutes
         host, _, port = address.rpartition(":")
-        socket.create_connection((host.strip("[]"), int(port)), KNOCK_SECONDS).close()
+        socket.create_connection((host.strip("[]"), int(port)), PROBE_SECONDS).close()
     ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
 
 
-def _aside(blocking: Callable[[], T]) -> "asyncio.Future[T]":
+def _on_daemon_thread(blocking: Callable[[], T]) -> "asyncio.Future[T]":
     """On a thread that nothing waits for, so that a silent cluster holds up neither Ctrl-C nor the exit."""
     result: Future[T] = Future()
 
@@ -67,23 +70,26 @@ def _aside(blocking: Callable[[], T]) -> "asyncio.Future[T]":
 
 
 class RayNodes:
-    async def size(self) -> Size:
-        resources = await _aside(ray.cluster_resources)
-        return Size(resources.get("CPU", 0), resources.get("GPU", 0))
+    def __init__(self, worker_class: str) -> None:
+        self._worker_class = worker_class
 
-    def start(self, job: Job, staffing: Staffing) -> "Actor":
-        options = {"num_cpus": staffing.cpus, "num_gpus": staffing.gpus, "scheduling_strategy": "SPREAD"}
-        options |= {"max_concurrency": 1 if job.serial else _CALLS_AT_ONCE, "enable_task_events": False}
-        return Actor(_shell(job.serial).options(**options).remote())
+    async def size(self) -> Resources:
+        resources = await _on_daemon_thread(ray.cluster_resources)
+        return Resources(resources.get("CPU", 0), resources.get("GPU", 0))
+
+    def start(self, allocation: Allocation, serial: bool) -> "Actor":
+        options = {"num_cpus": allocation.cpus, "num_gpus": allocation.gpus, "scheduling_strategy": "SPREAD"}
+        options |= {"max_concurrency": 1 if serial else _CALLS_AT_ONCE, "enable_task_events": False}
+        return Actor(_actor_class(self._worker_class, serial).options(**options).remote())
 
 
 class Actor:
     def __init__(self, handle: Any) -> None:
         self._handle = handle
 
-    async def placed(self) -> Place:
+    async def placed(self) -> Location:
         host, address, node_id = await _result(self._handle.place.remote())
-        return Place(f"{host}/{node_id[:6]}", address == ray.util.get_node_ip_address())
+        return Location(f"{host}/{node_id[:6]}", address == ray.util.get_node_ip_address())
 
     async def ask(self, method: str, *arguments: Any) -> Any:
         try:
@@ -111,26 +117,24 @@ async def _result(reference: Any) -> Any:
 
 
 @cache
-def _shell(serial: bool) -> Any:
+def _actor_class(worker_class: str, serial: bool) -> Any:
     """A class made in a function travels whole, so it starts even on a node without Puppeteer, and can say so."""
 
-    class Shell:
+    class BaseActor:
         worker: Any = None
 
         def place(self) -> tuple[str, str, str]:
             return socket.gethostname(), ray.util.get_node_ip_address(), ray.get_runtime_context().get_node_id()
 
-    async def answer(shell: Shell, method: str, arguments: bytes) -> bytes:
-        from puppeteer.cluster import worker
+    async def answer(actor: BaseActor, method: str, arguments: bytes) -> bytes:
+        actor.worker = actor.worker or pkgutil.resolve_name(worker_class)()
+        return await actor.worker.handle(method, arguments)
 
-        shell.worker = shell.worker or worker.Worker()
-        return await worker.answer(shell.worker, method, arguments)
-
-    class PuppeteerWorker(Shell):
+    class PuppeteerWorker(BaseActor):
         async def ask(self, method: str, arguments: bytes) -> bytes:
             return await answer(self, method, arguments)
 
-    class PuppeteerGrader(Shell):  # without an async method, Ray runs it on the main thread
+    class PuppeteerGrader(BaseActor):  # without an async method, Ray runs it on the main thread
         def __init__(self) -> None:
             self.loop = asyncio.new_event_loop()
 
