@@ -1,12 +1,12 @@
 """Writing a router as a folder that runs on its own. Nothing reaches `out` until the copy has passed its check."""
 
 import json
-import shlex
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from puppeteer.export import cases
 from puppeteer.export.baseline import Baseline, baseline_router
 from puppeteer.export.card import CARD, card
 from puppeteer.export.checking import EPISODES_PER_TIE, Agreement, agreement
+from puppeteer.export.installing import check_free, install
 from puppeteer.extras import needs
 from puppeteer.pool.environment import Environment
 from puppeteer.recording.replay import read_recorded
@@ -29,8 +30,9 @@ from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.policy.encoder import FILES as ENCODER_FILES
 from puppeteer.router.policy.network import View
 from puppeteer.router.policy.onnx_network import OnnxNetwork
-from puppeteer.router.storage import MANIFEST, NETWORK
+from puppeteer.router.storage import NETWORK
 from puppeteer.router.workflows.pipeline.router import PipelineRouter
+from puppeteer.training.shareable import command_without_paths, is_path
 
 VECTORS = "vectors.json"
 REPEATED_TASKS = 1000
@@ -57,7 +59,7 @@ def export(
 
     `baseline` is tuned on `env` and exported in the router's place. `results` is the router's eval.json, for the card.
     """
-    _check_free(out)
+    check_free(out)
     tested = Tested(0, [], [])
     if env and isinstance(router, Router):
         if baseline:  # a fixed rule has no use for an encoder
@@ -70,10 +72,10 @@ def export(
     source = router.changed(onnx=None)
     encoder = source.encoder if isinstance(source, Router) else None
     shipped = _without_folders(source).changed(
-        trained_on=np.zeros(0, np.uint64), command=_without_paths(router.command, encoder.name if encoder else None)
+        trained_on=np.zeros(0, np.uint64), command=command_without_paths(router.command)
     )
     made_up, views = cases.made_up(source)
-    with tempfile.TemporaryDirectory() as scratch:
+    with _naming_disk_errors(out), tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "export"
         runtime = Path(puppeteer.router.__file__).parent
         shutil.copytree(runtime, folder / "router", ignore=shutil.ignore_patterns("__pycache__", ".*"))
@@ -94,9 +96,7 @@ def export(
             )
         text = card(shipped, checked, env, baseline, results, tested.tasks, tested.figures)
         (folder / CARD).write_text(text, "utf-8")
-        for stale in (NETWORK, VECTORS, *ENCODER_FILES):
-            (out / stale).unlink(missing_ok=True)
-        shutil.copytree(folder, out, dirs_exist_ok=True)
+        install(folder, out, stale=(NETWORK, VECTORS, *ENCODER_FILES))
     return checked
 
 
@@ -115,23 +115,15 @@ def on_test_tasks(router: Router, replay: Replay, most: int | None = REPEATED_TA
     return tested
 
 
-def _check_free(out: Path) -> None:
-    earlier = all((out / name).is_file() for name in (MANIFEST, CARD, "router/__init__.py"))
-    if out.exists() and not earlier and (not out.is_dir() or any(out.iterdir())):
-        raise PuppeteerError(f"{out} holds something other than an export; give out= a new or empty folder")
-
-
-def _without_paths(command: str, encoder: str | None) -> str:
-    """The name of the `encoder` may have a slash, but is no path."""
-
-    def cut(word: str) -> str:
-        key, equals, value = word.rpartition("=")
-        return key + equals + (PureWindowsPath(value).name if {"/", "\\"} & set(value) and value != encoder else value)
-
+@contextmanager
+def _naming_disk_errors(out: Path) -> Iterator[None]:
     try:
-        return shlex.join(map(cut, shlex.split(command)))
-    except ValueError:
-        return ""
+        yield
+    except OSError as error:
+        raise PuppeteerError(
+            f"cannot write the export to {out}: {str(error)[:300]}. Make room there and in {tempfile.gettempdir()}, "
+            "and run again"
+        ) from error
 
 
 def _without_folders(router: BaseRouter) -> BaseRouter:
@@ -141,7 +133,7 @@ def _without_folders(router: BaseRouter) -> BaseRouter:
     seats = dict(router.pipeline.seats)
     models = [seat.model for seat in seats.values()]
     for name, seat in seats.items():
-        if PureWindowsPath(seat.model).anchor or seat.model.startswith(("~", ".")):
+        if is_path(seat.model):
             seats[name] = replace(seat, model=f"local model {models.index(seat.model) + 1}")
     return router.changed(pipeline=replace(router.pipeline, seats=seats))
 
