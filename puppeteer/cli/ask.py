@@ -60,8 +60,9 @@ def run(settings: Settings) -> None:
     async def ask() -> float:
         # A shipped recording stays as it is.
         store = Store() if env.folder.parent == shipped("envs").resolve() else None
-        async with open_caller(env, max_spend=max_spend, store=store, grading=False) as caller:
-            await answer(episode, agents, caller, settings.budget)
+        async with open_caller(env, max_spend=max_spend, store=store, grading=False, interactive=True) as caller:
+            only_cap = settings.max_spend is None and settings.budget is not None
+            await answer(episode, agents, caller, settings.budget, budget_is_max_spend=only_cap)
         return caller.spent
 
     spent = asyncio.run(ask())

@@ -1,19 +1,19 @@
 """Whole episodes over the agents of an env.yaml, with its prompts, tools, prices and limits."""
 
-import json
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any
 
-from puppeteer.export.visit import Guarded, Shared, Usage, Visit, Watcher
+from puppeteer.export.journal import Journal
+from puppeteer.export.session import Session, Usage, Watcher
 from puppeteer.models.function import Function
-from puppeteer.models.types import Reply, Request
+from puppeteer.pool.agents import Agent
 from puppeteer.pool.backends import Terms, backend_terms, open_backends
 from puppeteer.pool.environment import Environment, load_environment
-from puppeteer.recording.caller import Caller, Store
+from puppeteer.recording.caller import Caller
 from puppeteer.rollout.live import agents_for, answer, router_for
 from puppeteer.router import BaseEpisode, BaseRouter, Router
 from puppeteer.router.batching import Batcher
@@ -34,9 +34,12 @@ class Answered:
 class Service:
     """Made by `connect`. Many questions may be awaited at once."""
 
-    def __init__(self, router: BaseRouter, agents: Any, shared: Shared, log: IO[str] | None) -> None:
-        self.router, self.agents, self.caller = router, agents, shared.caller
-        self._shared, self._log, self._batcher = shared, log, Batcher()
+    def __init__(
+        self, router: BaseRouter, agents: Mapping[str, Agent], caller: Caller, journal: Journal | None, watch: Watcher
+    ) -> None:
+        self.router, self.agents, self.caller, self.journal = router, agents, caller, journal
+        self._watch, self._batcher = watch, Batcher()
+        self.budget_is_max_spend = False  # as `rollout.live.answer` takes it
 
     async def ask(
         self, question: str, history: Sequence[Message] = (), max_tokens: int | None = None, **conditions: Any
@@ -47,16 +50,14 @@ class Service:
     async def finish(
         self, episode: BaseEpisode, history: Sequence[Message] = (), max_tokens: int | None = None
     ) -> Answered:
-        """The episode's budget is a hard cap. Raises Outage or SpendLimit only if no agent replied."""
-        visit, budget = Visit(self._shared, history, max_tokens), episode.condition("budget")
+        """Raises SpendLimit if a call does not fit under max_spend, and Outage only if no agent replied."""
+        session, budget = Session(self.caller, self._watch, history, max_tokens), episode.condition("budget")
         left = None if budget is None else max(budget - episode.cost, 0)
-        await answer(episode, self.agents, cast(Caller, visit), left, self._batcher.read_ahead)
-        if visit.spend_limit and not episode.steps:
-            raise visit.spend_limit
-        if self._log:
+        await answer(episode, self.agents, session, left, self._batcher.read_ahead, self.budget_is_max_spend)
+        if self.journal:
             state = {"time": time.time(), "history": history, "answer": episode.answer, "cost": episode.cost}
-            self._log.write(json.dumps(state | episode.state()) + "\n")
-        return Answered(episode, visit.usage, visit.cut_off)
+            self.journal.add_episode(state | episode.state())
+        return Answered(episode, session.usage, session.cut_off)
 
 
 def load_router(name: Path, env: Environment | None) -> BaseRouter:
@@ -64,14 +65,6 @@ def load_router(name: Path, env: Environment | None) -> BaseRouter:
     if env and not name.is_dir():
         return router_for(name, env)
     return Router.load(name, onnx=False)
-
-
-class _Forgetful(Store):
-    def get(self, request: Request) -> None:
-        return None
-
-    def put(self, request: Request, reply: Reply) -> Reply:
-        return reply
 
 
 @asynccontextmanager
@@ -98,16 +91,10 @@ async def connect(
         )
     async with AsyncExitStack() as stack:
         backends = await stack.enter_async_context(open_backends(env, terms, callables or {}))
-        models = {name: Guarded(model) for name, model in backends.items() if not name.startswith("tool:")}
-        log = None
-        if record:
-            folder = Path(record)
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-            log = stack.enter_context((folder / "episodes.jsonl").open("a", buffering=1, encoding="utf-8"))
-        store = stack.enter_context(Store(folder / "recording.sqlite", writable=True) if record else _Forgetful())
-        caller = Caller(store, {**backends, **models}, terms, concurrency, max_spend)
+        journal = stack.enter_context(Journal(Path(record))) if record else None
+        caller = Caller(journal, backends, terms, concurrency, max_spend, interactive=True)
         stack.push_async_callback(caller.aclose)
-        yield Service(router, agents, Shared(caller, {} if record else models, terms, watch), log)
+        yield Service(router, agents, caller, journal, watch)
 
 
 def _impatient(terms: Terms) -> Terms:
@@ -128,8 +115,9 @@ async def arun(
     **conditions: Any,
 ) -> BaseEpisode:
     """One question, for which a `budget` can stand in for `max_spend`. For many, keep one `connect` open."""
-    max_spend = conditions.get("budget") if max_spend is None else max_spend
-    async with connect(router, env, max_spend=max_spend, record=record, callables=callables) as service:
+    cap = conditions.get("budget") if max_spend is None else max_spend
+    async with connect(router, env, max_spend=cap, record=record, callables=callables) as service:
+        service.budget_is_max_spend = max_spend is None
         return (await service.ask(question, **conditions)).episode
 
 

@@ -1,6 +1,6 @@
 """Calls through the recording: a stored call is never made again, one in flight is shared, and a failure is not stored.
 
-This is the only layer that retries, and the only one that spends.
+This is the only layer that retries, and the only one that spends. A call in flight is shared between processes too.
 """
 
 import asyncio
@@ -9,7 +9,8 @@ import random
 from collections.abc import AsyncIterator, Generator, Mapping
 from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
-from typing import TypeVar
+from functools import partial
+from typing import Protocol, TypeVar
 
 from puppeteer.graders.calls import DECLINED, MARKER
 from puppeteer.models.failures import Down, Lost, Outage, OverBudget, Rejected, SpendLimit, Transient
@@ -18,8 +19,10 @@ from puppeteer.models.types import Model, Reply, Request
 from puppeteer.pool.backends import Terms, backend_terms, open_backends
 from puppeteer.pool.cluster.backends import open_cluster
 from puppeteer.pool.environment import Environment
-from puppeteer.recording.rate_limits import Lane
-from puppeteer.recording.spending import Budget, agreed_limit
+from puppeteer.recording import claims
+from puppeteer.recording.health import Health
+from puppeteer.recording.rate_limits import RateLimiter
+from puppeteer.recording.spending import Budget, Overruns, agreed_limit, shortened
 from puppeteer.recording.store import Store
 from puppeteer.router.errors import PuppeteerError
 
@@ -46,12 +49,29 @@ MOST_LOSSES = 5  # workers that may die under one call, before it is taken for t
 GRACE_SECONDS = 3.0  # how long closing waits for replies, after Ctrl-C or where they cost no money
 
 
+class CallMaker(Protocol):
+    """A `Caller`, or something that passes calls on to one."""
+
+    async def call(self, backend: str, request: Request, budget: Budget | None = None) -> Reply: ...
+
+
+async def drive(calls: Generator[tuple[str, Request], Reply, T], maker: CallMaker, budget: Budget | None = None) -> T:
+    """Make the calls that `Agent.perform` or `Grader.scoring` yields, and return its result."""
+    try:
+        call = next(calls)
+        while True:
+            call = calls.send(await maker.call(*call, budget))
+    except StopIteration as done:
+        return done.value
+
+
 @dataclass(eq=False)
 class _Flight:
     """A call that is being paid for, on behalf of everyone who waits for it."""
 
-    lane: Lane
+    backend: str
     request: Request
+    most: float  # that it should cost
     task: "asyncio.Task[Reply]" = field(init=False)
     waiters: int = 0
     sent: bool = False  # an attempt is with the model now
@@ -60,21 +80,32 @@ class _Flight:
 class Caller:
     def __init__(
         self,
-        store: Store,
+        store: Store | None,
         backends: Mapping[str, Model],
         terms: Mapping[str, Terms],
         concurrency: int = DEFAULT_CONCURRENCY,
         max_spend: float | None = None,
+        interactive: bool = False,
     ) -> None:
+        """Without a `store`, no reply is kept.
+
+        An `interactive` caller answers clients who wait: it fails at once where a model asks for a pause or is down,
+        and it does not hold one client's failures against the others.
+        """
         if concurrency < 1:
             raise PuppeteerError(f"concurrency must be 1 or more, not {concurrency}")
-        self.store, self.max_spend = store, max_spend
+        self.store, self.terms, self.max_spend = store, terms, max_spend
         self.calls_made = 0  # new replies, from tools too
         self.calls_estimated = 0  # those among them whose tokens the server did not report
         self.spent = 0.0  # on those replies
-        self.maybe_spent = 0.0  # the most that attempts without a reply can have cost; it counts towards max_spend
+        self.maybe_spent = 0.0  # what attempts without a reply or without usage may have added; max_spend counts it
         slots = asyncio.Semaphore(concurrency)
-        self._lanes = {name: Lane(model, terms[name], slots) for name, model in backends.items() if name != MARKER}
+        names = [name for name in backends if name != MARKER]
+        self._limiters = {name: RateLimiter(backends[name], terms[name], slots, interactive) for name in names}
+        self._overruns = {name: Overruns(terms[name]) for name in names}
+        probed = [name for name in names if interactive and not name.startswith("tool:")]
+        self._health = {name: Health(terms[name].label, partial(self._probe, name)) for name in probed}
+        self._claims = claims.Claims(store.path) if store and store.path and claims.SUPPORTED else None
         self._marker = backends.get(MARKER)
         self._cap = Budget(max_spend)
         self._flights: dict[bytes, _Flight] = {}
@@ -90,35 +121,45 @@ class Caller:
         Raises Outage if a call got no reply, and OverBudget or SpendLimit in place of a call that might pass a cap.
         Any other PuppeteerError, such as a refused key, will come again.
         """
-        try:
-            call = next(calls)
-            while True:
-                call = calls.send(await self.call(*call, budget))
-        except StopIteration as done:
-            return done.value
+        return await drive(calls, self, budget)
 
     async def call(self, backend: str, request: Request, budget: Budget | None = None) -> Reply:
-        """A stored call is charged to `budget` like a new one, so that an episode repeats exactly."""
+        """A call that might pass `budget` is sent with a lower max_tokens.
+
+        A stored call is charged to `budget` like a new one, so that an episode repeats exactly.
+        """
         if backend == MARKER:
             return await self._mark(request)
-        lane = self._lanes[backend]
+        price = self.terms[backend].price
         if budget is None:
-            return await self._reply(lane, request)
-        cost = most = lane.terms.price.most(request)
-        if not await budget.reserve(most):
-            raise OverBudget(
-                f"a call to {lane.terms.label} can cost {most:.3g}, and {budget.limit - budget.spent:.3g} of the "
-                "budget is left; raise the budget, or lower the agent's max_tokens"
-            )
+            return self._stored(request) or await self._join(backend, request, price.most(request))
+        most = price.most(request)
+        if not await budget.wait_for_room(most):
+            await budget.wait_for_all()
+            most = max(budget.left * (1 - 1e-10), 0)  # a max_spend equal to the budget must not refuse it by rounding
+            request = self._within(backend, request, most)
+        budget.reserve(cost := most)
         try:
-            reply = await self._reply(lane, request)
-            cost = lane.terms.price.of(reply)
+            reply = self._stored(request) or await self._join(backend, request, most)
+            cost = price.of(reply)
             return reply
         except PuppeteerError:
             cost = 0
             raise
         finally:  # a call that was left while in flight goes on, so it is charged in full
             budget.settle(most, cost)
+
+    def _within(self, backend: str, request: Request, left: float) -> Request:
+        terms = self.terms[backend]
+        if stored := self._stored(request):
+            if terms.price.of(stored) <= left:
+                return request
+        elif not backend.startswith("tool:") and (shorter := shortened(request, terms.price, left)):
+            return shorter
+        raise OverBudget(f"a call to {terms.label} costs more than the {left:.3g} left of the budget; raise it")
+
+    def _stored(self, request: Request) -> Reply | None:
+        return self.store.get(request) if self.store else None
 
     async def _mark(self, offer: Request) -> Reply:
         if self._marker is None:
@@ -128,12 +169,11 @@ class Caller:
                 return await self._marker.complete(offer)
         raise Outage(f"{MOST_LOSSES} workers died while they scored one answer")
 
-    async def _reply(self, lane: Lane, request: Request) -> Reply:
-        if stored := self.store.get(request):
-            return stored
+    async def _join(self, backend: str, request: Request, most: float) -> Reply:
+        """Wait for the call in flight, which is started if need be."""
         flight = self._flights.get(request.key)
         if flight is None:
-            flight = self._flights[request.key] = _Flight(lane, request)
+            flight = self._flights[request.key] = _Flight(backend, request, most)
             flight.task = asyncio.create_task(self._pay(flight))
             flight.task.add_done_callback(lambda task: task.cancelled() or task.exception())  # all may have left
         flight.waiters += 1
@@ -141,7 +181,8 @@ class Caller:
             return await asyncio.shield(flight.task)
         finally:
             flight.waiters -= 1
-            if not flight.waiters and not flight.sent:
+            # A call that was sent is billed anyway. Only its reply tells the cost, and the store can keep it.
+            if not flight.waiters and not (flight.sent and (self.store or self.terms[backend].paid)):
                 self._forget(flight)
                 flight.task.cancel()
 
@@ -150,61 +191,84 @@ class Caller:
             del self._flights[flight.request.key]
 
     async def _pay(self, flight: _Flight) -> Reply:
-        lane, limits = flight.lane, flight.lane.terms.limits
-        failures = losses = 0
+        terms, health = self.terms[flight.backend], self._health.get(flight.backend)
+        attempts = terms.limits.attempts
         try:
-            while True:  # by hand, as the two kinds of failure are counted apart
-                try:
-                    return await self._attempt(flight)
-                except Lost as loss:
-                    if (losses := losses + 1) >= MOST_LOSSES or not flight.waiters:
-                        raise Outage(f"{lane.terms.label} gave no reply (attempts: {losses}): {loss}") from loss
-                except Transient:
-                    if (failures := failures + 1) >= limits.attempts or not flight.waiters:
-                        raise
-                    pause = min(limits.backoff * 2 ** (failures - 1), LONGEST_BACKOFF)
-                    await asyncio.sleep(pause + random.uniform(0, limits.backoff))
+            if health:
+                health.check()
+            async with self._claims.claim(flight.request.key) if self._claims else nullcontext():
+                # Another process may have paid for it while it held the claim.
+                return self._stored(flight.request) or self._keep(flight.request, await self._retry(flight))
         except Transient as failure:
-            kind = Down if lane.failed_attempts >= DOWN_AFTER * limits.attempts else Outage
-            raise kind(f"{lane.terms.label} gave no reply (attempts: {limits.attempts}): {failure}") from failure
+            failing = self._limiters[flight.backend].failed_attempts >= DOWN_AFTER * attempts
+            if failing and health:
+                health.suspect(flight.request.model)
+            kind = Down if failing and not health else Outage
+            raise kind(f"{terms.label} gave no reply (attempts: {attempts}): {failure}") from failure
         finally:
             self._forget(flight)
 
-    async def _attempt(self, flight: _Flight) -> Reply:
-        lane, request = flight.lane, flight.request
-        if lane.terms.paid and self.max_spend is None:
-            raise SpendLimit(f"{lane.terms.label} costs money; give max_spend, the most that this run may spend")
-        most = lane.terms.price.most(request)
-        async with lane.turn(request):
-            if not await self._cap.reserve(most):
-                raise SpendLimit(
-                    f"stopped at max_spend={self.max_spend:g}: {self._cap.spent:.3g} is spent, and the next call to "
-                    f"{lane.terms.label} can cost {most:.3g}. No paid call is lost; run again to spend more"
-                )
-            cost = 0.0
+    async def _retry(self, flight: _Flight) -> Reply:
+        terms, failures, losses = self.terms[flight.backend], 0, 0
+        while True:  # by hand, as the two kinds of failure are counted apart
             try:
-                if self._stopped:
-                    raise PuppeteerError(self._stopped)
-                if stored := self.store.get(request):  # another process may have paid for it meanwhile
-                    return stored
+                return await self._attempt(flight)
+            except Lost as loss:
+                if (losses := losses + 1) >= MOST_LOSSES or not flight.waiters:
+                    raise Outage(f"{terms.label} gave no reply (attempts: {losses}): {loss}") from loss
+            except Transient:
+                if (failures := failures + 1) >= terms.limits.attempts or not flight.waiters:
+                    raise
+                pause = min(terms.limits.backoff * 2 ** (failures - 1), LONGEST_BACKOFF)
+                await asyncio.sleep(pause + random.uniform(0, terms.limits.backoff))
+
+    async def _probe(self, backend: str, request: Request) -> None:
+        await self._attempt(_Flight(backend, request, self.terms[backend].price.most(request)))
+
+    async def _attempt(self, flight: _Flight) -> Reply:
+        request, limiter, overruns = flight.request, self._limiters[flight.backend], self._overruns[flight.backend]
+        terms = limiter.terms
+        if terms.paid and self.max_spend is None:
+            raise SpendLimit(f"{terms.label} costs money; give max_spend, the most that this run may spend")
+        async with limiter.turn(request):
+            while (most := flight.most + overruns.largest) and most > self._cap.left:
+                if not await self._cap.wait_for_room(most):
+                    raise self._spend_limit(terms, most)
+            if self._stopped:
+                raise PuppeteerError(self._stopped)
+            self._cap.reserve(reserved := overruns.to_reserve(most))
+            known = unknown = 0.0
+            try:
                 flight.sent = True
-                reply = await lane.send(request)
-                cost = lane.terms.price.of(reply)
-                return self._keep(request, reply, cost)
+                reply = await limiter.send(request)
+                known = terms.price.of(reply)
+                # Without usage, hidden reasoning may have taken every token that was allowed.
+                unknown = max(most - known, 0) if reply.estimated and terms.paid else 0
             except Transient as failure:
-                cost = most if failure.maybe_billed else 0.0
-                self.maybe_spent += cost
+                unknown = most if failure.maybe_billed else 0
                 raise
             finally:
                 flight.sent = False
-                self._cap.settle(most, cost)
-
-    def _keep(self, request: Request, reply: Reply, cost: float) -> Reply:
+                self.spent += known
+                self.maybe_spent += unknown
+                self._cap.settle(reserved, known + unknown)
         self.calls_made += 1
         self.calls_estimated += reply.estimated
-        self.spent += cost
+        overruns.observe(request, reply)
+        if health := self._health.get(flight.backend):
+            health.replied()
+        return reply
+
+    def _spend_limit(self, terms: Terms, most: float) -> SpendLimit:
+        unknown = f" ({self.maybe_spent:.3g} of it counted for calls that gave no usage)" if self.maybe_spent else ""
+        return SpendLimit(
+            f"stopped at max_spend={self.max_spend:g}: {self._cap.spent:.3g} is spent{unknown}, and the next call to "
+            f"{terms.label} can cost {most:.3g}. No paid call is lost; run again to spend more"
+        )
+
+    def _keep(self, request: Request, reply: Reply) -> Reply:
         try:
-            return self.store.put(request, reply)
+            return self.store.put(request, reply) if self.store else reply
         except PuppeteerError as failure:
             self._stopped = str(failure)  # more calls would be paid for and lost
             raise
@@ -213,9 +277,9 @@ class Caller:
         """Send nothing more, and store the replies that are on their way: they are billed whether or not we wait."""
         self._stopped = self._stopped or "the caller is closed"
         flights = list(self._flights.values())
-        sent = [flight for flight in flights if flight.sent]
+        sent = [flight for flight in flights if flight.sent and self.store]
         current = asyncio.current_task()
-        patient = any(flight.lane.terms.paid for flight in sent) and not (current and current.cancelling())
+        patient = any(self.terms[flight.backend].paid for flight in sent) and not (current and current.cancelling())
         try:
             if sent:
                 log.info("Waiting for %d calls in flight", len(sent))
@@ -223,7 +287,11 @@ class Caller:
         finally:
             for flight in flights:
                 flight.task.cancel()
-            await asyncio.gather(*(flight.task for flight in flights), return_exceptions=True)
+            probes = (health.aclose() for health in self._health.values())
+            await asyncio.gather(*(flight.task for flight in flights), *probes, return_exceptions=True)
+            if self._claims:
+                self._claims.close()
+                self._claims = None
 
 
 @asynccontextmanager
@@ -235,6 +303,7 @@ async def open_caller(
     callables: Mapping[str, Function] | None = None,
     store: Store | None = None,
     grading: bool = True,
+    interactive: bool = False,
 ) -> AsyncIterator[Caller]:
     """A caller for an environment's agents and grader.
 
@@ -242,6 +311,7 @@ async def open_caller(
     models are refused (`agreed_limit` asks the user, and `math.inf` waives the cap). `callables` has a function for
     each model of kind callable. `store` is the environment's recording by default; `Store()` keeps nothing on disk.
     Without `grading`, a router is in use: a judge's model is left out, its key is not needed, and nor is a cluster.
+    `interactive` is explained at `Caller`.
     """
     terms = backend_terms(env, grading)
     async with (
@@ -250,7 +320,7 @@ async def open_caller(
         else open_backends(env, terms, callables or {})
     ) as backends:
         with nullcontext(store) if store else Store(env.recording_path, writable=True) as opened:
-            caller = Caller(opened, backends, terms, concurrency, max_spend)
+            caller = Caller(opened, backends, terms, concurrency, max_spend, interactive)
             try:
                 yield caller
             finally:

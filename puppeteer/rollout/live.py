@@ -8,7 +8,7 @@ from typing import Any
 from puppeteer.pool.agents import Agent, load_agents
 from puppeteer.pool.environment import Environment
 from puppeteer.pool.pipelines import pipeline_agents, rules_router
-from puppeteer.recording.caller import Budget, Caller, Outage, OverBudget
+from puppeteer.recording.caller import Budget, CallMaker, Outage, OverBudget, SpendLimit, drive
 from puppeteer.recording.runner import together
 from puppeteer.router import BaseEpisode, BaseRouter, Call, Router, Step
 from puppeteer.router.errors import PuppeteerError
@@ -49,18 +49,25 @@ def agents_for(router: BaseRouter, env: Environment) -> dict[str, Agent]:
 async def answer(
     episode: BaseEpisode,
     agents: Mapping[str, Agent],
-    caller: Caller,
+    caller: CallMaker,
     budget: float | None = None,
     ahead: ReadAhead = read_ahead,
+    budget_is_max_spend: bool = False,
 ) -> None:
-    """Run an episode in use. `budget` is a hard cap. An agent that fails or might pass the cap is done without."""
+    """Run an episode in use, within `budget`. An agent that fails, or that the budget cannot pay for, is done without.
+
+    Reaching the caller's max_spend raises SpendLimit, since going on with cheaper agents would give a worse answer
+    than was asked for. That is so unless `budget_is_max_spend`: the caller has no cap but this episode's budget.
+    """
     cap = None if budget is None else Budget(budget)
     outages: list[Outage] = []
 
     async def perform(call: Call) -> Step | None:
         try:
-            return await caller.run(agents[call.agent].reply_to(call), cap)
-        except (Outage, OverBudget) as failure:
+            return await drive(agents[call.agent].reply_to(call), caller, cap)
+        except (Outage, OverBudget, SpendLimit) as failure:
+            if isinstance(failure, SpendLimit) and not budget_is_max_spend:
+                raise
             log.warning("Going on without %s: %s", call.agent, failure)
             outages.extend([failure] if isinstance(failure, Outage) else [])
             return None

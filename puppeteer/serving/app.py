@@ -15,9 +15,9 @@ from puppeteer.export.live import Service
 from puppeteer.router import BaseEpisode, BaseRouter, Router, Step
 from puppeteer.serving import chat
 from puppeteer.serving.deciding import DecideRequest, decide
-from puppeteer.serving.gate import HEALTH, Gate, read_body
+from puppeteer.serving.errors import ApiError, api_error_for, json_response
 from puppeteer.serving.metrics import Metrics
-from puppeteer.serving.refusals import Refusal, json_response, refusal_for
+from puppeteer.serving.middleware import HEALTH, Admission, read_body
 from puppeteer.serving.settings import ServeSettings
 
 KEEP_ALIVE_SECONDS = 10.0  # a stream begins after this at the latest; an error before then has its own status
@@ -42,19 +42,19 @@ def create_app(
 
     async def complete(request: Request) -> Response:
         if service is None:
-            raise Refusal(404, "no_agents", "this server was started without env=, so it offers only /v1/decide")
+            raise ApiError(404, "no_agents", "this server was started without env=, so it offers only /v1/decide")
         asked = chat.ChatRequest.model_validate_json(await read_body(request, settings.max_bytes))
         asked.check(settings)
         if asked.token_cap(settings) and not isinstance(router, Router):
             why = "a pipeline's answer is built from many replies, so max_tokens cannot bound it; give a budget, or "
-            raise Refusal(400, "unsupported_parameter", why + "start the server with it in ignore=[...]", "max_tokens")
+            raise ApiError(400, "unsupported_parameter", why + "start the server with it in ignore=[...]", "max_tokens")
         work = asyncio.create_task(answer(service, router.start(asked.question, **asked.within(settings)), asked))
         _cancel_on_leaving(request, work)
         try:
             await asyncio.wait([work], timeout=KEEP_ALIVE_SECONDS if asked.stream else None)
         except asyncio.CancelledError:  # by uvicorn, when the time to drain is up
             work.cancel()
-            raise Refusal(503, "shutting_down", "the server stopped before the answer was ready") from None
+            raise ApiError(503, "shutting_down", "the server stopped before the answer was ready") from None
         if work.cancelled():
             raise ClientDisconnect
         if not asked.stream or (work.done() and work.exception()):
@@ -77,6 +77,9 @@ def create_app(
 
     @app.get(HEALTH)
     async def health() -> Response:
+        if service and service.journal and not service.journal.flush():
+            why = "the record= folder cannot be written; requests are answered, and the server's log has the cause"
+            return json_response({"status": "degraded", "reason": why})
         return json_response({"status": "ok"})
 
     @app.get("/metrics")
@@ -86,12 +89,12 @@ def create_app(
     # Plain routes, as these two read their own bodies, and FastAPI's search for parameters would only cost time.
     app.add_route("/v1/chat/completions", complete, ["POST"])
     app.add_route("/v1/decide", decision, ["POST"])
-    app.add_middleware(Gate, settings, key, metrics, {getattr(route, "path", "") for route in app.routes})
+    app.add_middleware(Admission, settings, key, metrics, {getattr(route, "path", "") for route in app.routes})
     return app
 
 
 async def _no_route(_: Request, error: Exception) -> Response:
-    return refusal_for(error).response()
+    return api_error_for(error).response()
 
 
 def _unread(service: Service, episode: BaseEpisode) -> Step | None:
@@ -117,4 +120,4 @@ async def _stream(work: asyncio.Task[dict[str, Any]], asked: chat.ChatRequest) -
     try:
         yield "".join(chat.chunks(work.result(), asked))
     except Exception as error:
-        yield chat.event(refusal_for(error).body)
+        yield chat.event(api_error_for(error).body)

@@ -13,7 +13,7 @@ from puppeteer.router import Step
 from puppeteer.router.answers.passages import without_thoughts
 from puppeteer.router.messages import Message
 from puppeteer.router.workflows.pipeline.episode import PipelineEpisode
-from puppeteer.serving.refusals import Refusal
+from puppeteer.serving.errors import ApiError
 from puppeteer.serving.settings import ServeSettings
 
 # These change nothing about a reply.
@@ -84,7 +84,7 @@ class ChatRequest(Conditions, extra="allow"):
         check_model(self.model, settings)
         for name, value in (self.model_extra or {}).items():
             if not (value is None or name in _LABELS or name in settings.ignore or value in _NEUTRAL.get(name, ())):
-                raise Refusal(
+                raise ApiError(
                     400,
                     "unsupported_parameter",
                     f"{name[:100]} cannot be honoured: each agent keeps the settings that the router was trained with. "
@@ -92,7 +92,7 @@ class ChatRequest(Conditions, extra="allow"):
                     name[:100],
                 )
         if self.messages[-1].role != "user" or not self.question.strip():
-            raise Refusal(400, "invalid_value", "the last message must be the user's question", "messages")
+            raise ApiError(400, "invalid_value", "the last message must be the user's question", "messages")
 
     @property
     def question(self) -> str:
@@ -111,7 +111,7 @@ class ChatRequest(Conditions, extra="allow"):
 
 def check_model(name: str, settings: ServeSettings) -> None:
     if name != settings.name:
-        raise Refusal(404, "model_not_found", f'this server has only the model "{settings.name}"', "model")
+        raise ApiError(404, "model_not_found", f'this server has only the model "{settings.name}"', "model")
 
 
 def completion(answered: Answered, name: str, fallback: Step | None) -> dict[str, Any]:
@@ -134,9 +134,9 @@ def completion(answered: Answered, name: str, fallback: Step | None) -> dict[str
     }
     if not episode.steps:
         why = "no call was available, within the budget and worth its cost; raise budget, or lower cost_weight"
-        raise Refusal(400, "no_call", why, "budget")
+        raise ApiError(400, "no_call", why, "budget")
     if not (shown := chosen or fallback):
-        raise Refusal(422, "no_answer", "no agent gave an answer to return", usage=usage, puppeteer=account)
+        raise ApiError(422, "no_answer", "no agent gave an answer to return", usage=usage, puppeteer=account)
     message = {"role": "assistant", "content": without_thoughts(shown.text).strip(), "refusal": None}
     finish = "length" if not chosen and any(shown.text.endswith(text) for text in answered.cut_off) else "stop"
     return {

@@ -11,8 +11,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from puppeteer.models.keys import is_local
+from puppeteer.serving.errors import ApiError, api_error_for
 from puppeteer.serving.metrics import Metrics
-from puppeteer.serving.refusals import Refusal, refusal_for
 from puppeteer.serving.settings import ServeSettings
 
 BODY_SECONDS = 30.0  # a client that sends slowly holds a place in the queue
@@ -20,7 +20,7 @@ CLIENT_LEFT = 499
 HEALTH = "/health"
 
 
-class Gate:
+class Admission:
     """ASGI middleware. It also gives every error OpenAI's format, and counts the requests."""
 
     def __init__(
@@ -45,14 +45,14 @@ class Gate:
             if scope["path"] != HEALTH:
                 self._check_access(Headers(scope=scope))
             if working and self.held > self.settings.concurrency + self.settings.queue:
-                raise Refusal(429, "queue_full", "the server's queue is full; try again", headers={"retry-after": "1"})
+                raise ApiError(429, "queue_full", "the server's queue is full; try again", headers={"retry-after": "1"})
             await self.app(scope, receive, sending)
         except ClientDisconnect:
             pass
         except Exception as error:
             if status != CLIENT_LEFT:  # the response has begun
                 raise
-            await refusal_for(error).response()(scope, receive, sending)
+            await api_error_for(error).response()(scope, receive, sending)
         finally:
             self.held -= working
             path = scope["path"] if scope["path"] in self.paths else "other"
@@ -64,10 +64,10 @@ class Gate:
             scheme, _, given = headers.get("authorization", "").partition(" ")
             if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode(), self._key.encode()):
                 message = "the key is missing or wrong; send it as `Authorization: Bearer KEY`"
-                raise Refusal(401, "invalid_api_key", message, headers={"www-authenticate": "Bearer"})
+                raise ApiError(401, "invalid_api_key", message, headers={"www-authenticate": "Bearer"})
         elif not _names_this_machine(headers.get("host", "")):
             # A web page can point a name of its own at 127.0.0.1, and would then spend the user's money.
-            raise Refusal(403, "unknown_host", "use 127.0.0.1 or localhost, or start the server with api_key_env")
+            raise ApiError(403, "unknown_host", "use 127.0.0.1 or localhost, or start the server with api_key_env")
 
 
 @lru_cache(maxsize=16)
@@ -81,8 +81,8 @@ def _names_this_machine(host: str) -> bool:
 async def read_body(request: Request, max_bytes: int) -> bytes:
     # A browser sends any other type from any page, without asking the server first.
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-        raise Refusal(415, "unsupported_media_type", "send JSON, with `Content-Type: application/json`")
-    too_large = Refusal(413, "request_too_large", f"the request is over the server's max_bytes, {max_bytes:,}")
+        raise ApiError(415, "unsupported_media_type", "send JSON, with `Content-Type: application/json`")
+    too_large = ApiError(413, "request_too_large", f"the request is over the server's max_bytes, {max_bytes:,}")
     if int(request.headers.get("content-length", 0)) > max_bytes:
         raise too_large
     body = bytearray()
@@ -93,5 +93,5 @@ async def read_body(request: Request, max_bytes: int) -> bytes:
                 if len(body) > max_bytes:
                     raise too_large
     except TimeoutError:
-        raise Refusal(408, "request_timeout", f"the request's body took over {BODY_SECONDS:g} s to arrive") from None
+        raise ApiError(408, "request_timeout", f"the request's body took over {BODY_SECONDS:g} s to arrive") from None
     return bytes(body)

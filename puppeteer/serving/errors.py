@@ -2,6 +2,8 @@
 
 import json
 import logging
+import math
+import time
 from typing import Any
 
 from pydantic import ValidationError
@@ -9,6 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from puppeteer.models.failures import Outage, Rejected, SpendLimit
+from puppeteer.recording.rate_limits import RateLimited
 from puppeteer.router.errors import PuppeteerError
 
 log = logging.getLogger(__name__)
@@ -23,7 +26,7 @@ def json_response(body: Any, status: int = 200, headers: dict[str, str] | None =
     return Response(json.dumps(body), status, headers, "application/json")
 
 
-class Refusal(Exception):
+class ApiError(Exception):
     def __init__(
         self,
         status: int,
@@ -41,30 +44,33 @@ class Refusal(Exception):
         return json_response(self.body, self.status, self.headers)
 
 
-def refusal_for(error: Exception) -> Refusal:
+def api_error_for(error: Exception) -> ApiError:
     match error:
-        case Refusal():
+        case ApiError():
             return error
         case ValidationError():
             first = error.errors(include_url=False, include_input=False)[0]
             param = ".".join(map(str, first["loc"]))[:200]
             message = f"{param or 'the body'}: {first['msg'].removeprefix('Value error, ')}"
-            return Refusal(400, "invalid_value", message, param or None)
+            return ApiError(400, "invalid_value", message, param or None)
         case HTTPException():
             message = "there is no such endpoint; POST to /v1/chat/completions or /v1/decide, or GET /v1/models"
-            return Refusal(error.status_code, "unknown_url", message, headers=dict(error.headers or {}))
+            return ApiError(error.status_code, "unknown_url", message, headers=dict(error.headers or {}))
         case SpendLimit():
             message = (
                 "too little of the server's max_spend is left for this request; whoever runs it can start it again"
             )
-            return Refusal(429, "insufficient_quota", message, headers=FINAL)
+            return ApiError(429, "insufficient_quota", message, headers=FINAL)
         case Rejected():
-            return Refusal(400, "prompt_rejected", "no agent would take the prompt; it may be too long", "messages")
+            return ApiError(400, "prompt_rejected", "no agent would take the prompt; it may be too long", "messages")
+        case RateLimited():
+            wait = {"retry-after": str(max(math.ceil(error.until - time.monotonic()), 1))}
+            return ApiError(429, "rate_limit_exceeded", "no agent replied, and a model asks for a wait", headers=wait)
         case Outage():
-            return Refusal(502, "agents_failed", "no agent replied; the server's log has the cause")
+            return ApiError(502, "agents_failed", "no agent replied; the server's log has the cause")
         case TimeoutError():
-            return Refusal(504, "timeout", "the request took longer than the server's timeout", headers=FINAL)
+            return ApiError(504, "timeout", "the request took longer than the server's timeout", headers=FINAL)
         case PuppeteerError():
-            return Refusal(400, "invalid_value", str(error))
+            return ApiError(400, "invalid_value", str(error))
     log.error("A request failed", exc_info=error)
-    return Refusal(500, "internal_error", "the server failed; its log has the cause", headers=FINAL)
+    return ApiError(500, "internal_error", "the server failed; its log has the cause", headers=FINAL)
