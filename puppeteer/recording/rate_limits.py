@@ -17,7 +17,7 @@ REFUSAL_SECONDS = 60.0  # how long a refused key or model is believed; a long-li
 
 
 class RateLimited(Down):
-    """The model's server asked for a longer wait than this caller allows."""
+    """The model's server asked for a longer wait than an interactive caller allows."""
 
     def __init__(self, message: str, until: float) -> None:
         super().__init__(message)
@@ -61,7 +61,7 @@ class RateLimiter:
             if failure.wait and failure.wait > (LONGEST_INTERACTIVE_WAIT if self._interactive else LONGEST_RETRY_AFTER):
                 message = f"{self.terms.label} asks for a wait of {failure.wait:,.0f} s ({failure}); run again later"
                 self._refused_until = time.monotonic() + failure.wait
-                self._refusal = RateLimited(message, self._refused_until)
+                self._refusal = RateLimited(message, self._refused_until) if self._interactive else Down(message)
                 raise self._refusal from failure
             self._pause(failure.wait or 0)
             raise

@@ -62,8 +62,8 @@ def run_program(python, folder):
 
 def test_an_export_runs_on_its_own_from_the_one_runtime_source(exported):
     assert run_program(sys.executable, exported) == ["7", "1", "{'onnxruntime'}"]
-    source = Path(puppeteer.router.__file__).with_name("pool.py")
-    assert (exported / "router" / "pool.py").read_bytes() == source.read_bytes()
+    source = Path(puppeteer.router.__file__).with_name("episode.py")
+    assert (exported / "router" / "episode.py").read_bytes() == source.read_bytes()
 
 
 @pytest.mark.slow
