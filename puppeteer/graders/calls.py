@@ -4,7 +4,7 @@ Like an agent's step, they do no I/O. They yield requests and are sent the repli
 """
 
 import re
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from functools import cache
 from importlib.resources import files
 from string import Template
@@ -17,6 +17,8 @@ from puppeteer.router.messages import Message
 from puppeteer.tasks.gold import usable_gold
 from puppeteer.tasks.spec import JudgeSpec
 from puppeteer.tasks.task import Task
+from puppeteer.tools.old_sandbox import old_sandbox_at_fault
+from puppeteer.tools.python import missing_module
 
 # A request goes out with who answers it: a key of `models` in env.yaml, or SANDBOX. None is no verdict: like an
 # outage, it leaves the step out rather than marking it wrong.
@@ -35,12 +37,8 @@ _PASSED = "all tests passed"
 _PRELUDE = "def print(*args, **kwargs):\n    pass\n"
 _MAIN = re.compile(r"^if __name__ ?== ?(['\"])__main__\1 ?:", re.M)
 _FUTURE = re.compile(r"^from __future__ import .*", re.M)  # legal only at the top of a file
-_UNSUPPORTED = re.compile(r"\w+: (?:The monty syntax parser|Monty) does not (?:yet )?support")
-_MISSING = re.compile(r"(?:ModuleNotFoundError: No module named|ImportError: cannot import name '\w+' from) '(\w+)")
-_PURE_MODULES = re.compile(
-    "abc|array|calendar|cmath|collections|contextlib|difflib|enum|fractions|functools|graphlib|heapq|itertools|math|"
-    "numbers|operator|queue|string|struct|textwrap|typing|unicodedata"
-)
+_IMPORTED = re.compile(r"^[ \t]*(?:import|from) +(\w+)", re.M)
+_ALTERED = re.compile(r"__future__|stdout|builtins")  # signs that the prelude, or a lost import, changes the result
 _VERDICT = re.compile(
     r"\bscore[*_\" ]{0,4}[:=][\s*_\"\[]{0,6}(\d{1,3}(?:\.\d{1,3})?)(?:\*{0,2} ?\(?(?:/|out of) ?(\d{1,3}))?", re.I
 )
@@ -62,23 +60,31 @@ def marked(rule: Callable[[Task, str], Scoring], offer: Request) -> Reply:
     raise AssertionError("a rule that makes calls was offered")
 
 
-def run_tests(task: Task, answer: str) -> Scoring:
-    """1 if the task's setup, the answer and the tests run to their end, in that order."""
-    answer = _MAIN.sub("if False:", answer)
-    program = "\n".join([_PRELUDE, task.setup, answer, "", usable_gold("code", task.gold), repr(_PASSED)])
-    program = _FUTURE.sub("", program)
-    result = yield SANDBOX, Request(SANDBOX, ({"role": "user", "content": program},), dict(SANDBOX_LIMITS))
-    if result.finish == "error" and _beyond_sandbox(result.text, task):
-        return None
-    return float(result.finish == "stop" and result.text == _PASSED)
+def run_tests(python: Mapping[str, str], task: Task, answer: str) -> Scoring:
+    """1 if the task's setup, the answer and the tests run to their end, in that order.
+
+    `python` says which interpreter runs them. The first request has the form that recordings know. Where its failure
+    may not be the answer's fault, a second request decides, in which `print` and future imports work as written.
+    """
+    tests = usable_gold("code", task.gold)
+    source = "\n".join([task.setup, _MAIN.sub("if False:", answer), "", tests, repr(_PASSED)])
+    program = _FUTURE.sub("", f"{_PRELUDE}\n{source}")
+    result = yield _run(program, python)
+    if _passed(result):
+        return 1.0
+    needs = sorted(set(_IMPORTED.findall(f"{task.setup}\n{tests}")))
+    if missing_module(result) in needs or _ALTERED.search(source) or old_sandbox_at_fault(program, result):
+        program = "\n".join([*_FUTURE.findall(source), _FUTURE.sub("", source)])
+        result = yield _run(program, {**python, "quiet": True, "needs": needs})
+    return float(_passed(result))
 
 
-def _beyond_sandbox(error: str, task: Task) -> bool:
-    """Whether a program needed a part of Python that the sandbox lacks, which says nothing of the answer."""
-    if missing := _MISSING.match(error):
-        imported = re.search(rf"\b(?:import|from) {missing[1]}\b", f"{task.setup}\n{task.gold}")
-        return bool(imported or _PURE_MODULES.fullmatch(missing[1]))
-    return bool(_UNSUPPORTED.match(error))
+def _run(program: str, settings: Mapping[str, object]) -> tuple[str, Request]:
+    return SANDBOX, Request(SANDBOX, ({"role": "user", "content": program},), {**SANDBOX_LIMITS, **settings})
+
+
+def _passed(result: Reply) -> bool:
+    return result.finish == "stop" and result.text.endswith(_PASSED)
 
 
 def ask_judge(spec: JudgeSpec, model_name: str, task: Task, answer: str) -> Scoring:

@@ -11,11 +11,14 @@ from pathlib import Path
 from puppeteer.graders.calls import Scoring, ask_judge, run_tests
 from puppeteer.graders.function import load_function
 from puppeteer.graders.scores import SCORES, algebra
+from puppeteer.models.failures import Transient
 from puppeteer.router.answers.extraction import extract
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.gold import usable_gold
 from puppeteer.tasks.spec import ANSWER_KINDS, TasksSpec
 from puppeteer.tasks.task import Task
+from puppeteer.tools.python import PythonTool
+from puppeteer.tools.spec import PythonSpec, ToolSpec
 
 GRADERS = tuple(ANSWER_KINDS)
 
@@ -43,8 +46,13 @@ class Grader:
         return 0.0 if answer is None else (yield from self.rule(task, answer))
 
 
-def load_grader(spec: TasksSpec, folder: Path, model_names: Mapping[str, str]) -> Grader:
-    """`model_names` maps each key of `models` in env.yaml to the name that goes in a `Request`."""
+def load_grader(
+    spec: TasksSpec, folder: Path, model_names: Mapping[str, str], python: ToolSpec | None = None
+) -> Grader:
+    """`model_names` maps each key of `models` in env.yaml to the name that goes in a `Request`.
+
+    `python` is the entry `tools.python`, whose interpreter runs the tests of the `code` grader.
+    """
     rule: Callable[[Task, str], Scoring]
     if spec.judge:
         if spec.judge.model not in model_names:
@@ -53,7 +61,7 @@ def load_grader(spec: TasksSpec, folder: Path, model_names: Mapping[str, str]) -
     elif spec.function:
         rule = partial(_without_calls, load_function(spec.function, folder))
     elif spec.grader == "code":
-        rule = run_tests
+        rule = partial(run_tests, python.identity() if isinstance(python, PythonSpec) else {})
     else:
         if spec.grader == "math":
             algebra()  # say that it is missing before any call is paid for
@@ -74,7 +82,7 @@ def grade(grader: str, response: str, gold: str) -> Grade:
     if grader != "code":
         return Grade(answer, _best_match(grader, task, answer))
     with ThreadPoolExecutor(1) as thread:  # the caller's own may be running a loop, as a notebook's is
-        return Grade(answer, thread.submit(asyncio.run, _in_sandbox(run_tests(task, answer))).result())
+        return Grade(answer, thread.submit(asyncio.run, _in_sandbox(run_tests({}, task, answer))).result())
 
 
 def _best_match(grader: str, task: Task, answer: str) -> float:
@@ -87,13 +95,12 @@ def _without_calls(score: Callable[[Task, str], float], task: Task, answer: str)
 
 
 async def _in_sandbox(scoring: Scoring) -> float:
-    from puppeteer.tools.python import PythonTool
-
     async with aclosing(PythonTool()) as sandbox:
-        result = await sandbox.complete(next(scoring)[1])
-    try:
-        scoring.send(result)
-    except StopIteration as done:
-        if done.value is not None:
+        try:
+            _, request = next(scoring)
+            while True:
+                _, request = scoring.send(await sandbox.complete(request))
+        except StopIteration as done:
             return done.value
-    raise PuppeteerError(f"the sandbox cannot run this program, so it has no score ({result.text})")
+        except Transient as failure:
+            raise PuppeteerError(f"the program has no score: {failure}; try again") from failure

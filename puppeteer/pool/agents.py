@@ -77,7 +77,7 @@ class Agent:
         else:
             last = Reply(messages[-1]["content"])
         if self.tool and last.finish == "stop":
-            last = yield self.tool.backend, self.tool.request(visible(last.text))
+            last = yield from self.tool.use(visible(last.text))
             parts.append(f"Output: {last.text}")
             cost += self.tool.price.of(last)
             if self.then and self.spec.model:

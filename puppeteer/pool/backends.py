@@ -109,4 +109,4 @@ def _tool(env: Environment, spec: ToolSpec, label: str) -> Model:
         with needs("mcp", label):
             from puppeteer.tools.mcp_server import McpTool
         return McpTool(label, spec, env.folder)
-    return PythonTool()
+    return PythonTool(spec, env.folder, label)

@@ -46,7 +46,7 @@ class Environment:
 
     def grader(self) -> Grader:
         names = {name: model.recorded_as for name, model in self.spec.models.items() if isinstance(model, LiveModel)}
-        grader = load_grader(self.tasks_spec, self.folder, names)
+        grader = load_grader(self.tasks_spec, self.folder, names, self.spec.tool("python"))
         return replace(grader, rule=partial(offered, grader.rule)) if self.spreads_scoring else grader
 
     @property

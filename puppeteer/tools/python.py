@@ -1,15 +1,19 @@
-"""Model-written Python, run in the Monty sandbox: no network, no files, and limits on time, memory and output."""
+"""The `python` tool: model-written programs, run by real CPython in the sandbox."""
 
 import asyncio
+import os
 import re
-import sys
-from contextlib import AsyncExitStack
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
 
-from pydantic_monty import AsyncMonty, CollectString, MontyCrashedError, MontyError
-
-from puppeteer.models.failures import Transient
+from puppeteer.models.failures import Rejected
 from puppeteer.models.types import Reply, Request
+from puppeteer.tools.interpreter import find_interpreter
+from puppeteer.tools.sandbox import FAILED, Sandbox
 from puppeteer.tools.spec import PythonSpec
+
+_MISSING = re.compile(f"(?:{re.escape(FAILED)})?ModuleNotFoundError: No module named '(\\w+)'")
 
 
 def program_in(reply: str) -> str:
@@ -20,49 +24,40 @@ def program_in(reply: str) -> str:
     return re.sub(r"\A(?:python3?|py)\s", "", pieces[1::2][-1]).strip()
 
 
+def missing_module(result: Reply) -> str | None:
+    found = _MISSING.match(result.text) if result.finish == "error" else None
+    return found[1] if found else None
+
+
 class PythonTool:
     """Replies with what a program prints, then the value of its last expression.
 
-    Limits other than the defaults come in the request's `sampling`, since they decide its result.
+    A request's `sampling` overrides `spec`, and may hold two more keys. `quiet` leaves out what is printed. `needs`
+    lists modules whose absence is not the program's fault, so that it is an error rather than a result to store.
     """
 
-    def __init__(self) -> None:
-        self._stack = AsyncExitStack()
-        self._workers: dict[float, AsyncMonty] = {}  # by time limit
-        self._starting = asyncio.Lock()
+    def __init__(self, spec: PythonSpec | None = None, folder: Path = Path(), label: str = "tools.python") -> None:
+        self.spec, self.label = spec or PythonSpec(), label
+        self._interpreter = cache(lambda name: find_interpreter(name, folder, label))
+        self._sandbox = Sandbox(label)
+        self._threads = ThreadPoolExecutor(os.cpu_count())  # each waits for one program
 
     async def complete(self, request: Request) -> Reply:
-        spec = PythonSpec.model_validate(request.sampling)
-        workers = await self._workers_for(spec.seconds)
-        printed = CollectString(spec.max_characters)
-        try:
-            async with workers.checkout(
-                limits={
-                    "max_feed_duration_secs": spec.seconds,
-                    "max_memory": spec.megabytes * 2**20,
-                    "max_total_sleep_secs": 0,
-                }
-            ) as session:
-                value = await session.feed_run(request.messages[-1]["content"], print_callback=printed)
-            text = printed.output + ("" if value is None else str(value))
-        except (MontyError, ValueError, RecursionError) as error:  # the last two: a value too big to print
-            if isinstance(error, MontyCrashedError) and not error.timed_out:
-                # Ctrl-C reaches the workers too, and that says nothing about the program.
-                raise Transient(f"the sandbox was stopped ({error})") from error
-            return Reply(str(error)[: spec.max_characters], finish="error")
-        return Reply(text[: spec.max_characters], finish="length" if len(text) > spec.max_characters else "stop")
+        return await asyncio.wrap_future(self._threads.submit(self._run, request))
 
-    async def _workers_for(self, seconds: float) -> AsyncMonty:
-        async with self._starting:
-            if seconds not in self._workers:
-                # On the CPU's clock, which only Linux offers, a busy machine does not turn results into timeouts.
-                workers = AsyncMonty(
-                    request_timeout=10 * seconds + 10, execution_clock="cpu" if sys.platform == "linux" else "wall"
-                )
-                self._workers[seconds] = await self._stack.enter_async_context(workers)
-        return self._workers[seconds]
+    def _run(self, request: Request) -> Reply:
+        settings = dict(request.sampling)
+        quiet, needs = settings.pop("quiet", False), settings.pop("needs", ())
+        spec = PythonSpec.model_validate(self.spec.model_dump() | settings)
+        interpreter = self._interpreter(spec.interpreter)
+        result = self._sandbox.run(request.messages[-1]["content"], interpreter, spec, quiet)
+        if (module := missing_module(result)) in needs:
+            raise Rejected(
+                f"a task imports {module}, which {interpreter.executable} lacks; install it there (not as an editable "
+                f"package), or name another Python in {self.label}.interpreter"
+            )
+        return result
 
     async def aclose(self) -> None:
-        await self._stack.aclose()
-        if self._workers:
-            await asyncio.sleep(0.05)  # Monty's threads abort the process if Python exits while they are winding up
+        self._sandbox.close()
+        await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)

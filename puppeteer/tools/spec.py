@@ -11,9 +11,15 @@ from puppeteer.schema import Section
 
 class PythonSpec(Section):
     kind: Literal["python"] = "python"
-    seconds: PositiveFloat = 2
-    megabytes: PositiveInt = 64
+    interpreter: str | None = None  # a command, or a path from env.yaml; by default the one that runs Puppeteer
+    version: str | None = None  # change it to run recorded programs again, as after installing a package
+    seconds: Annotated[float, Field(gt=0, le=86_400)] = 2  # of CPU time
+    megabytes: Annotated[int, Field(gt=0, le=2**30)] = 512
     max_characters: PositiveInt = 10_000
+
+    def identity(self) -> dict[str, str]:
+        """Which Python this is, for the key of a request. It is empty by default."""
+        return self.model_dump(include={"interpreter", "version"}, exclude_none=True)
 
 
 class FilesSpec(Section):

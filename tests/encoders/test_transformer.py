@@ -161,3 +161,11 @@ def test_more_tokens_than_the_model_reads_are_refused(tmp_path):
     assert loaded(encoder, max_tokens=128).vectors(["red " * 200]).shape == (1, 16)
     with pytest.raises(PuppeteerError, match=r"policy\.max_tokens=128"):
         loaded(encoder, max_tokens=129)
+
+
+def test_hub_kernels_are_off(llama, monkeypatch):
+    asked = []
+    monkeypatch.delenv("USE_HUB_KERNELS", raising=False)
+    monkeypatch.setattr("transformers.PreTrainedModel.set_use_kernels", lambda _, use, *rest: asked.append(use))
+    loaded(llama)
+    assert asked == [False]

@@ -132,19 +132,3 @@ def test_an_endless_loop_is_wrong():
 def test_tests_that_check_nothing_are_refused(tests):
     with pytest.raises(PuppeteerError, match="write Python assertions"):
         puppeteer.grade("code", RIGHT, tests)
-
-
-@pytest.mark.parametrize(
-    ("error", "score"),
-    [
-        ("ModuleNotFoundError: No module named 'heapq'", None),
-        ("ModuleNotFoundError: No module named 'numpy'", None),  # the task's own setup imports it
-        ("NotImplementedError: The monty syntax parser does not yet support yield expressions", None),
-        ("ModuleNotFoundError: No module named 'requests'", 0),
-        ("NotImplementedError", 0),
-    ],
-)
-def test_what_the_sandbox_lacks_is_no_verdict_on_the_answer(error, score):
-    task = Task("t", "Q", "assert f()", "test", setup="import numpy")
-    found, [(backend, _)] = converse(TasksSpec(path="t", grader="code"), task, "x", Reply(error, finish="error"))
-    assert (found, backend) == (score, "tool:python")

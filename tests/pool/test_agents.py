@@ -81,7 +81,9 @@ def test_a_faulty_role_is_explained(tmp_path, text, message):
 
 def test_a_program_that_fails_or_is_cut_off_gives_no_answer(tmp_path):
     agent = {"model": "m", "tool": "python"}
-    assert perform(tmp_path, agent, [Reply("1/0"), Reply("error in line 1", finish="error")])[0].answer is None
+    assert (
+        perform(tmp_path, agent, [Reply("1/0"), Reply("The program failed. Line 1", finish="error")])[0].answer is None
+    )
     step, sent = perform(tmp_path, agent, [Reply("print(4", finish="length")])
     assert (step.answer, step.cost, len(sent)) == (None, 1, 1)
 

@@ -33,7 +33,12 @@ def load(name: str) -> tuple[Any, str]:
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)  # a pooler that the files lack is made up, the same each time
             model, report = transformers.AutoModel.from_pretrained(
-                folder, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **options
+                folder,
+                use_safetensors=True,
+                use_kernels=False,  # by default it downloads compiled code from the hub, and runs it
+                dtype=torch.float32,
+                output_loading_info=True,
+                **options,
             )
         if missing := sorted(key for key in report["missing_keys"] if not key.startswith(("pooler.", "decoder."))):
             raise ValueError(f"its files lack {len(missing)} weights, such as {missing[0]}")
