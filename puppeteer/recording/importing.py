@@ -10,13 +10,13 @@ import yaml
 
 from puppeteer.pool.environment import load_environment
 from puppeteer.pool.spec import EnvSpec
-from puppeteer.recording import logs
-from puppeteer.recording.marking import Marked, mark
+from puppeteer.recording.importers import rows
+from puppeteer.recording.importers.scoring import Scored, score_calls
 from puppeteer.recording.outcomes import SCHEMA, read_outcomes, write_outcomes
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.files import write_text
-from puppeteer.tasks.cells import has_decimal_commas, numeric_replies
-from puppeteer.tasks.mishaps import refuse_mishaps
+from puppeteer.tasks.cell_checks import refuse_misleading_cells
+from puppeteer.tasks.numbers import has_decimal_commas, numeric_replies
 from puppeteer.tasks.tables import Table, as_text, listed, read_table
 from puppeteer.tasks.task import SPLITS
 
@@ -71,47 +71,47 @@ def import_table(
     columns: Mapping[str, str] | None = None,
 ) -> Imported:
     """Make the environment `out` from a file with a row per call. `columns` maps our names to the file's."""
-    table = logs.without_json_quotes(read_table(path, logs.REQUIRED, logs.OPTIONAL, columns))
-    refuse_mishaps(table)
+    table = rows.without_json_quotes(read_table(path, rows.REQUIRED, rows.OPTIONAL, columns))
+    refuse_misleading_cells(table)
     return _import(table, out, grader, prices or {})
 
 
 def import_calls(calls: pl.DataFrame, out: Path, grader: str | None = None, prices: Prices | None = None) -> Imported:
     """As `import_table`, from a data frame with the outcome table's columns."""
-    known = [name for name in (*logs.REQUIRED, *logs.OPTIONAL) if name in calls.columns]
+    known = [name for name in (*rows.REQUIRED, *rows.OPTIONAL) if name in calls.columns]
     return _import(Table("calls", as_text(calls.select(known).with_row_index("row", 1))), out, grader, prices or {})
 
 
 def _import(table: Table, out: Path, grader: str | None, prices: Prices) -> Imported:
     out = Path(out)
-    logs.check_columns(table)
-    absent = [name for name in logs.OPTIONAL if name not in table.cells.columns]
+    rows.check_columns(table)
+    absent = [name for name in rows.OPTIONAL if name not in table.cells.columns]
     table = table.having(**dict.fromkeys(absent, pl.lit(None, pl.String)))
     decimal_commas = has_decimal_commas(table, ["cost", "score"])
-    table, task_notes = logs.with_tasks(logs.with_costs(table, decimal_commas))
-    table, sample_notes = logs.with_samples(table)
+    table, task_notes = rows.with_tasks(rows.with_costs(table, decimal_commas))
+    table, sample_notes = rows.with_samples(table)
     if grader in (None, "number"):
         table = numeric_replies(table, decimal_commas)
-    marked = mark(table, grader, "answer" not in absent, decimal_commas)
+    scored = score_calls(table, grader, "answer" not in absent, decimal_commas)
     if "answer" not in absent:
-        logs.check_answers(marked.table)
-    calls = marked.table.cells.select(SCHEMA.names()).cast(SCHEMA)
+        rows.check_answers(scored.table)
+    calls = scored.table.cells.select(SCHEMA.names()).cast(SCHEMA)
     agents = _agents(calls)
     if unknown := [name for name in prices if name not in agents["agent"]]:
         raise PuppeteerError(f'prices: no agent is called "{unknown[0]}"; there are {", ".join(agents["agent"])}')
     unpriced = calls.filter(pl.col("cost").is_null())["agent"].unique(maintain_order=True).to_list()
-    spec, written = _write(out, calls, _settings(marked, agents, prices, unpriced), prices)
+    spec, written = _write(out, calls, _settings(scored, agents, prices, unpriced), prices)
     tasks, covered = _coverage(calls, agents)
-    notes = [*task_notes, *sample_notes, *marked.notes, *_advice(calls, agents, tasks, covered)]
-    if marked.given_by:
-        notes.append(f"In use, pass the answers of {', '.join(marked.given_by)}: they cannot be read from the replies.")
+    notes = [*task_notes, *sample_notes, *scored.notes, *_advice(calls, agents, tasks, covered)]
+    if scored.given_by:
+        notes.append(f"In use, pass the answers of {', '.join(scored.given_by)}: they cannot be read from the replies.")
     if unpriced := [name for name in unpriced if name in spec.models and spec.models[name].price is None]:
         notes.append(f"Before training, give a price in {out / 'env.yaml'} to {', '.join(unpriced)}.")
     if table.unread:
         notes.append(f"Columns that were not used: {listed(table.unread)}.")
     if not written:
         notes.append("These calls were already imported there; nothing was changed.")
-    return Imported(out, marked.grader, marked.extractor, agents, tasks, covered, tuple(notes))
+    return Imported(out, scored.grader, scored.extractor, agents, tasks, covered, tuple(notes))
 
 
 def _agents(calls: pl.DataFrame) -> pl.DataFrame:
@@ -165,10 +165,10 @@ def _by_split(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {split}" for split, count in counts.items())
 
 
-def _settings(marked: Marked, agents: pl.DataFrame, prices: Prices, unpriced: list[str]) -> dict[str, Any]:
+def _settings(scored: Scored, agents: pl.DataFrame, prices: Prices, unpriced: list[str]) -> dict[str, Any]:
     priced = {name: {"price": None} for name in unpriced} | {name: {"price": dict(prices[name])} for name in prices}
     return {
-        "outcomes": {"path": OUTCOMES_FILE, "extractor": marked.extractor, "given_by": marked.given_by},
+        "outcomes": {"path": OUTCOMES_FILE, "extractor": scored.extractor, "given_by": scored.given_by},
         "models": {name: {"kind": "log", **priced.get(name, {})} for name in agents["agent"]},
         "agents": {name: {"model": name, "calls": calls} for name, calls in agents.select("agent", "calls").rows()},
     }

@@ -9,7 +9,7 @@ from puppeteer.router.answers.amounts import CURRENCIES, NUMBER
 from puppeteer.router.answers.extraction import canonical, extract
 from puppeteer.router.answers.passages import stated
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.tasks.cells import TRUTH
+from puppeteer.tasks.numbers import TRUTH
 from puppeteer.tasks.spec import ANSWER_KINDS
 from puppeteer.tasks.tables import quoted
 

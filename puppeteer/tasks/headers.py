@@ -59,13 +59,14 @@ class Wanted:
         keys = set(map(header_key, cells)) - {""}
         return len(keys & self.needed), len(keys & self.keys), min(len(keys), 2)
 
-    def header_among(self, top: Sequence[Sequence[str]]) -> int:
-        """The first row that names the needed columns, as a later one would leave data out; else the likeliest."""
+    def header_among(self, rows: Iterable[list[str]]) -> tuple[int, list[str]]:
+        """The header's index and cells: the first row that names the needed columns, or else the likeliest."""
+        top = list(rows) or [[]]
         filled = {at: keys for at, cells in enumerate(top) if (keys := set(map(header_key, cells)) - {""})}
         for at, below in zip_longest(filled, list(filled.values())[1:]):
             if self.is_header(top[at]) and not filled[at] < (below or set()):  # a title may name some columns too
-                return at
-        return max(filled, key=lambda at: self.likeness(top[at]), default=0)
+                return at, top[at]
+        return max(enumerate(top), key=lambda row: self.likeness(row[1]))
 
 
 def meant_for(name: str, header: Iterable[str]) -> str | None:

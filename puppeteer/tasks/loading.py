@@ -9,10 +9,10 @@ from pathlib import Path
 import polars as pl
 
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.tasks.cells import numeric_answers
+from puppeteer.tasks.cell_checks import refuse_listed_gold, refuse_misleading_cells, refuse_unread_options
 from puppeteer.tasks.formats import LAYOUTS, Parts, check_letter
 from puppeteer.tasks.gold import read_gold, unreadable
-from puppeteer.tasks.mishaps import refuse_listed_gold, refuse_mishaps, refuse_unread_options
+from puppeteer.tasks.numbers import numeric_answers
 from puppeteer.tasks.spec import TasksSpec
 from puppeteer.tasks.splits import with_splits
 from puppeteer.tasks.tables import Table, quoted, read_table
@@ -52,7 +52,7 @@ def _read(spec: TasksSpec, path: Path) -> Table:
     optional = [name for name in (*layout.optional, "split", "group") if name not in required]
     table = read_table(path, required, optional, spec.columns)
     if spec.format == "table":
-        refuse_mishaps(table)
+        refuse_misleading_cells(table)
         if spec.grader in ("exact", "f1"):
             refuse_listed_gold(table)
         if spec.grader == "choice":

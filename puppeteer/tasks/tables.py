@@ -7,6 +7,7 @@ Lines they are lines.
 import csv
 import gzip
 import logging
+import re
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -18,13 +19,13 @@ import polars as pl
 
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.headers import Wanted, header_key, mapping, meant_for
-from puppeteer.tasks.json_rows import text_of
-from puppeteer.tasks.records import read_records
+from puppeteer.tasks.readers import read_columns, text_of
 
 logger = logging.getLogger(__name__)
 
 _EXACT_FLOATS = 2**53
 _NAMES_SHOWN = 12
+_LIKE_DATA = re.compile(r"^-?[\d.,]+$|[?？。]|.{40}")  # a number or a sentence
 # Leaving these out changes the result without an error, so a column that may be one of them is pointed out.
 _EASILY_MISSED = ("split", "options", "context", "aliases")
 
@@ -83,16 +84,23 @@ def read_table(
     keys = _keys(theirs.values())
     needed = {header_key(theirs[name]) for name in (*required, *columns) if "." not in theirs[name]}
     try:
-        header, frame, semicolons = read_records(Wanted(path, keys, needed))
+        header, frame, semicolons = read_columns(Wanted(path, keys, needed))
         cells = as_text(frame)
     except (gzip.BadGzipFile, BadZipFile, EOFError, zlib.error, csv.Error, pl.exceptions.PolarsError) as error:
         raise PuppeteerError(f"{path} is damaged or not what its name says ({error}); export it again") from error
+    except UnicodeDecodeError as error:
+        raise PuppeteerError(f'{path} is not UTF-8 text; save it again as UTF-8 ("CSV UTF-8" in Excel)') from error
     except RecursionError as error:
         raise PuppeteerError(f"{path} has a cell that is nested too deeply to read") from error
     present = set(map(header_key, header)) & keys
     found = {name: column for name in theirs if (column := _column(theirs[name], present)) is not None}
     unread = [name for name in header if header_key(name) not in {"", *keys}]
     if header and (missing := [name for name in dict.fromkeys((*required, *columns)) if name not in found]):
+        if not found and any(map(_LIKE_DATA.search, header)):
+            raise PuppeteerError(
+                f"{path} has no header: its first row, {listed(header)}, looks like data; add a first row that names "
+                f"the columns, such as {' and '.join(required)}"
+            )
         raise PuppeteerError(
             f"{path} has no column {' or '.join(quoted(theirs[name]) for name in missing)} among "
             f"{listed(header)}; rename one, or map it with the setting columns, as in {mapping(missing, header)}"

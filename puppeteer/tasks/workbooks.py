@@ -1,24 +1,18 @@
-"""An .xlsx file's table, with each cell as the text that was typed into it.
+"""The rows of an .xlsx file's table, with each cell as the text that was typed into it.
 
-That takes a cell's format: 50% is stored as 0.5, and 007 as 7. polars' own Excel engine does not give formats, and it
-fills memory with a sheet's whole rectangle, however few cells are in it. So this reads with openpyxl, a row at a time.
+That takes a cell's format, since 50% is stored as 0.5 and 007 as 7. Of the Excel readers, only openpyxl gives it.
 """
 
 import re
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from functools import cache
-from itertools import chain, islice
+from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
-from zipfile import ZipFile
 
 from openpyxl import load_workbook
 from openpyxl.utils.escape import unescape
 
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.tasks import limits
-from puppeteer.tasks.grids import Source, grid
 from puppeteer.tasks.headers import HEADER_ROWS, Wanted
 
 _DIGITS = 15  # that a spreadsheet keeps of a number
@@ -29,88 +23,73 @@ _DAMAGE = (AttributeError, LookupError, OSError, RuntimeError, SyntaxError, Type
 _AS_TEXT = "format the column as text, and enter its values again"
 
 
-@contextmanager
-def workbook(wanted: Wanted) -> Iterator[Source]:
-    path = wanted.path
-    with ExitStack() as stack, warnings.catch_warnings(action="ignore"):  # of styles and rules that it cannot keep
+def sheet_rows(wanted: Wanted) -> Iterator[tuple[int, list[str]]]:
+    """The numbered rows from the header on."""
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),  # of styles and rules that openpyxl cannot keep
+            closing(load_workbook(wanted.path, read_only=True, data_only=True, keep_links=False)) as results,
+            closing(load_workbook(wanted.path, read_only=True, keep_links=False)) as formulas,
+        ):
+            title, above, header = _find_table(results.worksheets, wanted)
+            yield above + 1, header
+            used = wanted.positions(header).values()
+            rows = (_cells(book[title], min_row=above + 2, max_col=len(header)) for book in (results, formulas))
+            for number, (cells, sources) in enumerate(zip(*rows, strict=True), above + 2):
+                texts = [str(cell.value or "") for cell in cells]
+                for at in used:
+                    if cause := _alteration(cells[at], sources[at]):
+                        raise PuppeteerError(f"{wanted.path} row {number}: {header[at].strip()} {cause}")
+                    texts[at] = _typed(cells[at])
+                yield number, texts
+    except _DAMAGE as error:
+        raise PuppeteerError(f"{wanted.path} is damaged or not what its name says ({error}); save it again") from error
 
-        def book(results: bool) -> Any:
-            return stack.enter_context(closing(load_workbook(path, True, data_only=results, keep_links=False)))
 
-        try:
-            with ZipFile(path) as archive:
-                size = sum(part.file_size for part in archive.infolist())
-            limits.check_size(path, size, limits.MAX_AT_ONCE, "for a workbook once unpacked (CSV may be larger)")
-            sheet, start, header = _table(book(results=False).worksheets, wanted)
-            # A cell is read as its formula or as its result, and only both tell a missing result from a blank.
-            results = cache(
-                lambda: enumerate(_rows(book(results=True)[sheet.title], start + 2, len(header)), start + 2)
-            )
-            yield grid(chain([(start + 1, header)], _texts(sheet, start + 2, header, results, wanted)), wanted)
-        except _DAMAGE as error:
-            raise PuppeteerError(f"{path} is damaged or not what its name says ({error}); save it again") from error
-
-
-def _rows(sheet: Any, first: int, width: int) -> Iterator[tuple[Any, ...]]:
+def _cells(sheet: Any, **bounds: int) -> Iterator[tuple[Any, ...]]:
     sheet.reset_dimensions()  # some programs state a wrong size, and rows would be lost
-    return sheet.iter_rows(min_row=first, max_col=width)
+    return sheet.iter_rows(**bounds)
 
 
-def _table(sheets: list[Any], wanted: Wanted) -> tuple[Any, int, list[str]]:
-    """The sheet, the number of rows above its header, and the header."""
+def _find_table(sheets: list[Any], wanted: Wanted) -> tuple[str, int, list[str]]:
+    """The sheet's title, the number of rows above its header, and the header."""
     found = []
     for sheet in (sheet for sheet in sheets if sheet.sheet_state == "visible"):
-        top = [[str(cell.value or "") for cell in row] for row in islice(_rows(sheet, 1, _COLUMNS), HEADER_ROWS)]
-        start = wanted.header_among(top)
-        header = top[start] if top else []
+        top = _cells(sheet, max_row=HEADER_ROWS, max_col=_COLUMNS)
+        above, header = wanted.header_among([str(cell.value or "") for cell in row] for row in top)
         while header and not header[-1].strip():
             header.pop()
-        found.append((sheet, start, header))
-    if len(fitting := [sheet.title for sheet, _, header in found if wanted.is_header(header)]) > 1:
+        found.append((sheet.title, above, header))
+    if len(fitting := [title for title, _, header in found if wanted.is_header(header)]) > 1:
         raise PuppeteerError(
             f"{wanted.path}: the sheets {' and '.join(fitting)} each hold a table; join them, or hide all but one"
         )
     return max(found, key=lambda table: wanted.likeness(table[2]))
 
 
-def _texts(
-    sheet: Any, first: int, header: list[str], results: Callable[[], Iterator[tuple[int, Any]]], wanted: Wanted
-) -> Iterator[tuple[int, list[str]]]:
-    used = wanted.positions(header).values()
-    for number, cells in enumerate(_rows(sheet, first, len(header)), first):
-        texts = [str(cell.value or "") for cell in cells]
-        computed = any(cells[at].data_type == "f" for at in used)
-        shown = next(row for at, row in results() if at == number) if computed else cells
-        for at in used:
-            try:
-                if cells[at].data_type == "f" and shown[at].value is None and shown[at].data_type == "n":
-                    raise _Altered("is a formula without a result; open and save the file, or write the cell as text")
-                texts[at] = _typed(shown[at])
-            except _Altered as cause:
-                raise PuppeteerError(f"{wanted.path} row {number}: {header[at].strip()} {cause}") from None
-        yield number, texts
-
-
-class _Altered(Exception):
-    """What was typed into a cell can no longer be told."""
+def _alteration(cell: Any, source: Any) -> str | None:
+    """Why what was typed into a cell can no longer be told. `source` is the same cell, read as its formula."""
+    value = cell.value
+    if value is None:
+        unsaved = source.data_type == "f" and cell.data_type == "n"
+        return "is a formula without a result; open and save the file, or write the cell as text" if unsaved else None
+    if cell.data_type == "e":
+        return f"is the error {value}; correct it, or {_AS_TEXT}"
+    if cell.data_type == "d":
+        return f"is the date or time {value}, as a spreadsheet makes of 1/2 or 3-4; {_AS_TEXT}"
+    if cell.data_type == "n" and abs(value) >= 10**_DIGITS:
+        return f"is {value:.{_DIGITS}g}, and a spreadsheet keeps only {_DIGITS} digits; {_AS_TEXT}"
+    if len(str(value)) == _LONGEST:
+        return f"was cut off at a spreadsheet's limit of {_LONGEST:,} characters; export it as CSV instead"
+    return None
 
 
 def _typed(cell: Any) -> str:
     value = cell.value
-    if value is None:
-        return ""
-    if cell.data_type == "e":
-        raise _Altered(f"is the error {value}; correct it, or {_AS_TEXT}")
-    if cell.data_type == "d":
-        raise _Altered(f"is the date or time {value}, as a spreadsheet makes of 1/2 or 3-4; {_AS_TEXT}")
-    if isinstance(value, str):
-        if len(value) == _LONGEST:
-            raise _Altered(f"was cut off at a spreadsheet's limit of {_LONGEST:,} characters; export it as CSV instead")
-        return unescape(value).encode(errors="replace").decode().replace("\r\n", "\n")
+    if value is None or isinstance(value, str):
+        return unescape(value or "").encode(errors="replace").decode().replace("\r\n", "\n")
     if isinstance(value, bool):
         return str(value).lower()
-    if abs(value) >= 10**_DIGITS:
-        raise _Altered(f"is {value:.{_DIGITS}g}, and a spreadsheet keeps only {_DIGITS} digits; {_AS_TEXT}")
     if "%" in re.sub(r'"[^"]*"|[\\_].', "", cell.number_format):  # a quoted or escaped sign is only a label
         return f"{100 * value:.{_DIGITS}g}%"
     text = f"{value:.{_DIGITS}g}"

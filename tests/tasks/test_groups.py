@@ -29,9 +29,7 @@ def test_copies_share_a_group(copies):
 
 
 def test_a_number_sign_or_operator_makes_another_question():
-    sums = (
-        "23|2 3|2.3|2,3|2:3|.23|-23|2³|2+3|2-3|2*3|2**3|2/3|2×3|2<3|2>3|2=3|2!=3|23%|23!|$23|(2+3)*4|2+3*4|x-y|xy"
-    )
+    sums = "23|2 3|2.3|2,3|2:3|.23|-23|2³|2+3|2-3|2*3|2**3|2/3|2×3|2<3|2>3|2=3|2!=3|23%|23!|$23|(2+3)*4|2+3*4|x-y|xy"
     questions = [f"What is {text}?" for text in sums.split("|")] + ["三加一", "四加一", "?", "!", "Hello", "Thanks"]
     questions += ["In France, what is the capital?", "In Spain, what is the capital?"]
     assert groups(questions) == list(range(len(questions)))

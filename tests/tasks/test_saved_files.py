@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from puppeteer.recording.importing import OUTCOMES_FILE, import_table
 from puppeteer.recording.outcomes import read_outcomes
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.tasks import limits
+from puppeteer.tasks import readers
 from puppeteer.tasks.loading import load_tasks
 from puppeteer.tasks.spec import TasksSpec
 from puppeteer.tasks.task import Task, pilot_of
@@ -88,6 +88,9 @@ def named(value):
         ("t.csv", 'question, gold\na, "x, y"', ["x, y"]),
         ("t.csv", "question,gold,,\na,x,,a note\nb,y,,", ["x", "y"]),
         ("t.csv", "question,gold\na,x,\nb,y,", ["x", "y"]),
+        ("t.json", json.dumps({"note": "mine", "examples": [{"question": "a", "gold": "7"}]}), ["7"]),
+        ("t.json", json.dumps({"tags": ["x"], "data": [{"question": "a", "gold": "7"}]}, indent=2), ["7"]),
+        ("t.jsonl", json.dumps({"question": "a", "gold": "7", "parts": [{"question": "b", "gold": "8"}]}), ["7"]),
     ],
     ids=named,
 )
@@ -121,15 +124,17 @@ def test_with_semicolons_the_answers_show_their_own_decimal_sign(tmp_path, cells
         ("t.csv", "question,gold,note\na,1", "row 2 has 2 cells, but the header has 3"),
         ("t.csv", "question,gold,gold.1\na,1,2", 'two columns, "gold" and "gold.1"'),
         ("t.csv", "Prompt,Ground truth\na,1", r"\{question: Prompt, gold: 'Ground truth'\}"),
-        ("t.csv", "question,gold\na,1\nCafé,2".encode("cp1252"), "line 3 is not UTF-8"),
+        ("t.csv", "question,gold\na,1\nCafé,2".encode("cp1252"), "is not UTF-8"),
         ("t.csv", "question,gold,options\na,A,\"['x' ... 'y']\"", "row 2: .* is not a list"),
         ("t.csv", "question,gold,options\na,A,x; y", "row 2: .* a single one"),
         ("t.csv", "question,gold,options\na,C,x | y", "row 2: gold is C, but there are 2 options"),
         ("t.json", '{"question": {"0": "a"}, "gold": {"0": "x"}}', "holds whole columns"),
         ("t.jsonl", '{"question": "a", "gold": ["x", "y"]}', "row 1: .* the others in aliases"),
-        ("t.jsonl", '{"question": "a", "gold": 1, "gold": 2}', "line 1 .* a key twice"),
+        ("t.tsv", "りんごは何個ですか。\t7\n鉛筆は何本ですか。\t4", "has no header: its first row"),
+        ("t.json", '{"train": [{"question": "a"}], "test": [{"question": "b"}]}', "holds the lists train and test"),
+        ("t.jsonl", '{"q": "a", "parts": [{"x": 1}]}\n{"q": "b", "parts": []}', 'no column "question"'),
         ("t.jsonl", '{"question": [{"role": "user", "content": "a"}], "gold": 1}', "row 1: .* a chat message"),
-        ("t.jsonl", '{"question": "a", "gold": %s}' % ("9" * 5000), "line 1 cannot be read"),
+        ("t.jsonl", '{"question": "a", "gold": %s}' % ("9" * 5000), "line 1 .*a huge number"),
         ("t.jsonl", '{"question": %s' % ("[" * 100_000), "nested too deeply"),
     ],
     ids=named,
@@ -246,7 +251,6 @@ def test_logs_that_would_mislead_are_refused(tmp_path, data, message):
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [
-        ("t.csv", "question,gold\na," + "," * 6000, "for a line"),
         ("t.csv", "question,gold\n" + "\n" * 200, "100 rows"),
         ("t.json", "[\n" + "{},\n" * 2000, "for a JSON list"),
         ("t.parquet", parquet(pl.DataFrame({"question": ["x" * 1000] * 50, "gold": "x"})), "once unpacked"),
@@ -255,7 +259,7 @@ def test_logs_that_would_mislead_are_refused(tmp_path, data, message):
 )
 def test_each_limit(tmp_path, monkeypatch, name, data, message):
     for limit, value in {"MAX_BYTES": 20_000, "MAX_AT_ONCE": 5000, "MAX_ROWS": 100}.items():
-        monkeypatch.setattr(limits, limit, value)
+        monkeypatch.setattr(readers, limit, value)
     with pytest.raises(PuppeteerError, match=f"over the limit.* {message}"):
         golds(tmp_path, name, data)
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.tasks import limits
+from puppeteer.tasks import readers
 from puppeteer.tasks.tables import read_table
 
 NAMES = ("question", "gold")
@@ -115,17 +115,17 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, name, data, message):
 
 @pytest.mark.parametrize("name", ["plain.csv", "lines.jsonl", "table.parquet"])
 def test_the_limit_on_rows(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(limits, "MAX_ROWS", 4)
+    monkeypatch.setattr(readers, "MAX_ROWS", 4)
     with pytest.raises(PuppeteerError, match="over the limit of 4 rows"):
         read(tmp_path, name, SAVED[name])
 
 
 def test_the_limit_on_size_holds_once_unpacked(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(readers, "MAX_BYTES", 10_000)
     data = b"question,gold\n" + b"a,1\n" * 5000
     with pytest.raises(PuppeteerError, match="over the limit"):
         read(tmp_path, "t.csv", data)
-    monkeypatch.setattr(limits, "MAX_AT_ONCE", 10_000)
+    monkeypatch.setattr(readers, "MAX_AT_ONCE", 10_000)
     for name, packed in {"t.csv.gz": gzip.compress(data), "t.xlsx": SAVED["book.xlsx"]}.items():
         with pytest.raises(PuppeteerError, match=r"over the limit .* once unpacked"):
             read(tmp_path, name, packed)

@@ -24,7 +24,7 @@ _ROUNDED = r"^-?\d[.,]\d{4,5}E\+(1[1-9]|[2-9]\d)$"
 _TEXT_LIST = r"""^\s*\[\s*["'](?s:.*)["']\s*\]\s*$"""
 
 
-def refuse_mishaps(table: Table) -> None:
+def refuse_misleading_cells(table: Table) -> None:
     has = table.cells.columns
     replace(table, cells=table.cells.tail(_FOOT)).refuse(
         pl.col("question").str.contains(_TOTALS),

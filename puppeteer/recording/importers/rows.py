@@ -6,9 +6,9 @@ from dataclasses import replace
 import polars as pl
 
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.tasks.cells import numbers
 from puppeteer.tasks.headers import mapping, meant_for
-from puppeteer.tasks.json_rows import text_of
+from puppeteer.tasks.numbers import numbers
+from puppeteer.tasks.readers import text_of
 from puppeteer.tasks.splits import with_splits
 from puppeteer.tasks.tables import Table, as_text, listed, quoted
 from puppeteer.tasks.task import id_of

@@ -11,8 +11,8 @@ from puppeteer.graders.scores import SCORES
 from puppeteer.router.answers.amounts import NUMBER
 from puppeteer.router.answers.extraction import canonical, extract
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.tasks.cells import numbers, numeric_answers
 from puppeteer.tasks.gold import read_gold, unreadable
+from puppeteer.tasks.numbers import numbers, numeric_answers
 from puppeteer.tasks.spec import ANSWER_KINDS
 from puppeteer.tasks.tables import Table, quoted
 
@@ -26,7 +26,7 @@ _GOLD_SHAPES = {
 
 
 @dataclass(frozen=True)
-class Marked:
+class Scored:
     table: Table  # with `answer` in canonical form and `score` filled in
     grader: str | None  # None if the logs' own scores were enough
     extractor: str | None
@@ -34,7 +34,7 @@ class Marked:
     notes: list[str]
 
 
-def mark(table: Table, grader: str | None, has_answers: bool, decimal_commas: bool) -> Marked:
+def score_calls(table: Table, grader: str | None, has_answers: bool, decimal_commas: bool) -> Scored:
     """A row's own score stands; one without is graded against its task's gold answer."""
     if grader is not None and grader not in ANSWER_KINDS:
         raise PuppeteerError(f'unknown grader "{grader}"; choose from {", ".join(ANSWER_KINDS)}')
@@ -64,7 +64,7 @@ def mark(table: Table, grader: str | None, has_answers: bool, decimal_commas: bo
             )
     table, notes = _without_unreturnable(table, extractor, has_answers)
     given_by = _unreadable_agents(table.cells, extractor) if has_answers and extractor else []
-    return Marked(table, grader if graded else None, extractor, given_by, notes)
+    return Scored(table, grader if graded else None, extractor, given_by, notes)
 
 
 def _each(read: Callable[[str], str | None], texts: pl.Series) -> pl.Series:
