@@ -12,6 +12,8 @@ class Settings(Section):
     """The environment's folder."""
     grader: str | None = None
     """How answers are read and scored; by default, the one that fits the gold answers."""
+    agent: str | None = None
+    """The agent that made every call, for a log without an agent column."""
     columns: dict[str, str] = Field({})
     """The file's names for our columns, as in 'columns={question:prompt,agent:model}'."""
     prices: dict[str, dict[str, float]] = Field({})
@@ -21,4 +23,4 @@ class Settings(Section):
 def run(settings: Settings) -> None:
     from puppeteer.recording.importing import import_table
 
-    print(import_table(settings.table, settings.out, settings.grader, settings.prices, settings.columns))
+    print(import_table(settings.table, **settings.model_dump(exclude={"table"})))

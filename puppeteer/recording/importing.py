@@ -69,11 +69,15 @@ def import_table(
     grader: str | None = None,
     prices: Prices | None = None,
     columns: Mapping[str, str] | None = None,
+    agent: str | None = None,
 ) -> Imported:
-    """Make the environment `out` from a file with a row per call. `columns` maps our names to the file's."""
+    """Make the environment `out` from a file with a row per call.
+
+    `columns` maps our names to the file's. `agent` names the agent of every call, for a file that has no such column.
+    """
     table = rows.without_json_quotes(read_table(path, rows.REQUIRED, rows.OPTIONAL, columns))
     refuse_misleading_cells(table)
-    return _import(table, out, grader, prices or {})
+    return _import(table if agent is None else rows.with_agent(table, agent), out, grader, prices or {})
 
 
 def import_calls(calls: pl.DataFrame, out: Path, grader: str | None = None, prices: Prices | None = None) -> Imported:
@@ -88,7 +92,8 @@ def _import(table: Table, out: Path, grader: str | None, prices: Prices) -> Impo
     absent = [name for name in rows.OPTIONAL if name not in table.cells.columns]
     table = table.having(**dict.fromkeys(absent, pl.lit(None, pl.String)))
     decimal_commas = has_decimal_commas(table, ["cost", "score"])
-    table, task_notes = rows.with_tasks(rows.with_costs(table, decimal_commas))
+    table, task_notes = rows.with_tasks(table)
+    table = rows.with_costs(table, decimal_commas, "response" not in absent)
     table, sample_notes = rows.with_samples(table)
     if grader in (None, "number"):
         table = numeric_replies(table, decimal_commas)
@@ -107,6 +112,8 @@ def _import(table: Table, out: Path, grader: str | None, prices: Prices) -> Impo
         notes.append(f"In use, pass the answers of {', '.join(scored.given_by)}: they cannot be read from the replies.")
     if unpriced := [name for name in unpriced if name in spec.models and spec.models[name].price is None]:
         notes.append(f"Before training, give a price in {out / 'env.yaml'} to {', '.join(unpriced)}.")
+    if estimated := _estimated(calls):
+        notes.append(estimated)
     if table.unread:
         notes.append(f"Columns that were not used: {listed(table.unread)}.")
     if not written:
@@ -136,7 +143,7 @@ def _coverage(calls: pl.DataFrame, agents: pl.DataFrame) -> tuple[dict[str, int]
     held = calls.select("task_id", "split", "agent", "sample").join(agents, on="agent")
     tasks = held.group_by("task_id", "split").agg(full=(pl.col("sample") < pl.col("calls")).sum())
     covered = tasks.filter(pl.col("full") == agents["calls"].sum())
-    every, full = ({split: int((rows["split"] == split).sum()) for split in SPLITS} for rows in (tasks, covered))
+    every, full = ({split: int((part["split"] == split).sum()) for split in SPLITS} for part in (tasks, covered))
     return every, full
 
 
@@ -161,6 +168,17 @@ def _advice(calls: pl.DataFrame, agents: pl.DataFrame, tasks: dict[str, int], co
     return notes
 
 
+def _estimated(calls: pl.DataFrame) -> str:
+    """What the summary and env.yaml say of estimated tokens; empty if there are none."""
+    names = calls.select("agent", "estimated_tokens").filter("estimated_tokens")["agent"]
+    if names.is_empty():
+        return ""
+    return (
+        f"The tokens of {len(names):,} calls by {listed(names.unique(maintain_order=True).to_list())} are estimated "
+        "from the question and the reply, so they leave out prompts and hidden reasoning."
+    )
+
+
 def _by_split(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {split}" for split, count in counts.items())
 
@@ -182,7 +200,8 @@ def _write(out: Path, calls: pl.DataFrame, settings: dict[str, Any], prices: Pri
     if not file.exists() and (not stored.exists() or _holds(stored, calls)):
         write_outcomes(stored, calls)  # first, so that a folder with env.yaml is complete
         text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
-        write_text(file, _HEADING + text)
+        estimated = _estimated(calls)
+        write_text(file, _HEADING + (estimated and f"# {estimated}\n") + text)
         return spec, True
     if _holds(stored, calls):
         found = load_environment(out).spec

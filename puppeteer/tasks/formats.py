@@ -56,9 +56,22 @@ def with_options(question: str, options: list[Any]) -> str:
 
 def _options(row: Row) -> list[str]:
     """Without their letters, if they come with them in order."""
+    if row["options"].lstrip().startswith(('{"', "{'")):
+        return _options_by_letter(row["options"])
     options = _texts(row, "options")
     labels = "".join(label[1].upper() if (label := _LABEL.match(option)) else "?" for option in options)
     return [_LABEL.sub("", option, 1) for option in options] if ascii_uppercase.startswith(labels) else options
+
+
+def _options_by_letter(cell: str) -> list[str]:
+    """From {"A": "one", "B": "two"}, as JSON or as Python prints it. Parquet gives an unused letter as null."""
+    with suppress(ValueError, SyntaxError, AttributeError, RecursionError):
+        found = json.loads(cell, parse_float=str) if cell.lstrip().startswith('{"') else ast.literal_eval(cell.strip())
+        options = sorted((key.strip("(). ").upper(), text) for key, text in found.items() if text is not None)
+        in_order = [letter for letter, _ in options] == list(ascii_uppercase[: len(options)])
+        if in_order and not any(isinstance(text, list | dict) for _, text in options):
+            return [str(text) for _, text in options]
+    raise ValueError(f'options is {quoted(cell)}; write a list of texts, or letters from A on, as {{"A": "one", ...}}')
 
 
 def check_letter(row: Row, grader: str) -> None:

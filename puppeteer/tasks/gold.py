@@ -3,12 +3,14 @@
 import ast
 import re
 import warnings
+from contextlib import suppress
 from functools import lru_cache
 
 from puppeteer.router.answers.amounts import CURRENCIES, NUMBER
 from puppeteer.router.answers.extraction import canonical, extract
 from puppeteer.router.answers.passages import stated
 from puppeteer.router.errors import PuppeteerError
+from puppeteer.tasks.formats import items
 from puppeteer.tasks.numbers import TRUTH
 from puppeteer.tasks.spec import ANSWER_KINDS
 from puppeteer.tasks.tables import quoted
@@ -32,7 +34,7 @@ def read_gold(grader: str, gold: str) -> str | None:
     """The canonical form of a gold answer, or None if this grader cannot use it."""
     kind = ANSWER_KINDS[grader]
     if kind == "code":
-        return _runnable_tests(gold)
+        return _runnable_tests(_as_lines(gold))
     if kind == "text":
         return gold if gold.strip() else None
     if kind == "number" and _WHOLE.fullmatch(gold):  # most are, and need no search
@@ -51,6 +53,14 @@ def read_gold(grader: str, gold: str) -> str | None:
 
 def _is_one_number(gold: str) -> bool:
     return not _NOT_PLAIN.search(gold) and len(NUMBER.findall(re.sub(r"\}\{|\{,\}", "", gold))) == 1
+
+
+def _as_lines(tests: str) -> str:
+    """Tests may come as a list of statements, as MBPP's do."""
+    with suppress(ValueError, TypeError):
+        if tests.lstrip().startswith("["):
+            return "\n".join(items(tests))
+    return tests
 
 
 @lru_cache(maxsize=2**12)

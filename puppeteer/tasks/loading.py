@@ -33,10 +33,11 @@ def load_tasks(spec: TasksSpec, folder: Path) -> list[Task]:
     # The bare question decides the split, so a task stays in it with and without its context.
     table, moved = with_splits(table)
     if moved:
-        logger.warning("%s: %d questions were given two splits; each is now in the more held-out", table.place, moved)
+        logger.warning("%s: %d questions or groups have two splits; each is in the more held-out", table.place, moved)
     cells = _distinct(table).select("task_id", "text", "gold", "split", "aliases", "setup", "group")
     if spec.limit:
-        # Not the first rows, because benchmarks are often sorted by subject.
+        # Not the first rows, because benchmarks are often sorted by subject. This order differs from that of
+        # `pilot_of`, and both must stay: recordings hold paid calls for exactly the tasks that each one picks.
         places = [hashlib.sha256(name.encode()).digest() for name in cells["task_id"]]
         cells = cells[sorted(heapq.nsmallest(spec.limit, range(len(places)), key=places.__getitem__))]
     return [

@@ -108,22 +108,21 @@ def _under_header(rows: Iterator[tuple[int, list[str]]], wanted: Wanted) -> Colu
     at, keys = wanted.positions(header), list(map(header_key, header))
 
     def data() -> Iterator[Sequence[Any]]:
-        places, width = list(at.values()), None
+        places, width, probe = list(at.values()), None, at[min(wanted.needed or at)]
         for number, cells in rows:
             _check_limit(wanted.path, number, MAX_ROWS, "rows")
             if not any(map(str.strip, cells)):
                 continue
             # Files that were joined repeat their header. Looking at one cell first keeps this quick.
-            if (len(cells) != width or header_key(cells[places[0]]) in keys) and wanted.is_header(cells):
+            unusual = len(cells) != (width or len(header)) or header_key(cells[probe]) in keys
+            if unusual and wanted.is_header(cells):
                 if list(map(header_key, cells)) == keys:
                     continue
                 raise PuppeteerError(f"{wanted.path} row {number} is another header; give all rows the same columns")
             # Some programs end every row with a separator. One row that is longer than the first has a cell cut in two.
             width = width or (len(header) if any(keys[len(cells) :]) else len(cells))
             if len(cells) != width or (width > len(header) and "".join(cells[len(header) :]).strip()):
-                other = (
-                    f"the header has {len(header)}" if width in (len(header), len(cells)) else f"most have {width}"
-                )
+                other = f"the header has {len(header)}" if width in (len(header), len(cells)) else f"others {width}"
                 raise PuppeteerError(
                     f"{wanted.path} row {number} has {len(cells)} cells, but {other}; put quotes around a cell that "
                     "holds the separator or a line break, and remove rows that are not data"

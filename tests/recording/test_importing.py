@@ -1,3 +1,4 @@
+import json
 import time
 
 import polars as pl
@@ -102,7 +103,7 @@ def test_a_question_never_straddles_splits(run):
     rows = '1,Café now?,a,1,1,1,train\n2,"Cafe\u0301\n now?",a,1,1,1,test\n3,Other?,a,1,1,1,val\n,Other?,b,1,1,1,\n'
     summary, calls = run(f"task_id,{HEADER.strip()},split\n{rows}")
     assert calls.select("task_id", "split").rows() == [("1", "test"), ("2", "test"), *[("3", "validation")] * 2]
-    assert "1 questions were given two splits" in str(summary)
+    assert "1 questions or groups had two splits" in str(summary)
 
 
 def test_repeats_are_samples(tmp_path):
@@ -146,6 +147,42 @@ def test_tokens_without_a_price_are_never_free(run):
     assert "Before training, give a price" in str(summary)
     with pytest.raises(PuppeteerError, match="price"):
         recorded(summary)
+
+
+def test_one_models_log_gets_its_name_and_estimated_tokens(tmp_path):
+    lines = [{"doc": {"question": f"What is {n} plus 2?"}, "target": "2", "resps": [["It is 2."]]} for n in range(3)]
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    columns = {"question": "doc.question", "gold": "target", "response": "resps.0.0"}
+    prices = {"m": {"input": 1, "output": 10}}
+    summary = import_table(tmp_path / "log.jsonl", tmp_path / "env", None, prices, columns, agent="m")
+    calls = read_outcomes(tmp_path / "env" / OUTCOMES_FILE)
+    assert calls.select("agent", "score", "estimated_tokens").rows() == [("m", 1, True)] * 3
+    assert recorded(summary).steps["cost"].to_list() == pytest.approx([(5 + 10 * 2) / 1e6] * 3)
+    for text in (str(summary), (tmp_path / "env/env.yaml").read_text()):
+        assert 'tokens of 3 calls by "m" are estimated' in text
+
+
+def test_logged_tokens_are_not_estimated(run):
+    _, calls = run(f"{TOKENS}R,a,12345,1,70,,\n")
+    counts = calls.select("prompt_tokens", "completion_tokens", "estimated_tokens").rows()
+    assert counts == [(2000, 500, False), (None, None, False), (70, 2, True)]
+
+
+def test_a_group_shares_a_split_and_its_tasks_stay_apart(tmp_path):
+    tasks = recorded(import_calls(logs(60).with_columns(group=pl.col("gold") // 3), tmp_path)).tasks
+    assert tasks["group"].to_list() == [n - n % 3 for n in range(60)]
+    assert (tasks["split"].n_unique(), tasks.n_unique(["group", "split"])) == (3, 20)
+
+
+def test_logs_of_format_1_open_with_their_splits(tmp_path):
+    import_calls(logs(2), tmp_path)
+    stored = read_outcomes(tmp_path / OUTCOMES_FILE).drop("group", "estimated_tokens")
+    stored = stored.with_columns(
+        question=pl.Series(["Why?", "Why?", "why", "why"]), split=pl.Series(["train", "train", "test", "test"])
+    )
+    stored.write_parquet(tmp_path / OUTCOMES_FILE, metadata={"puppeteer_format": "1"})
+    replayed = read_recorded(load_environment(tmp_path))
+    assert (replayed.tasks.select("split", "group").rows(), replayed.steps.height) == ([("train", 0), ("test", 0)], 4)
 
 
 def test_odd_agent_names_survive_env_yaml(tmp_path):
@@ -214,7 +251,13 @@ SCORED = "question,agent,response,score,cost\n"
         (CLEAN, {"grader": "nmber"}, 'unknown grader "nmber"'),
         (CLEAN, {"prices": {"smal": {"input": 1}}}, 'no agent is called "smal"'),
         (CLEAN, {"prices": {"small": {"input": -1}}}, "greater than or equal to 0"),
-        ("question,agent,response\nQ,a,1", {}, 'needs a column "gold" .* and "cost"'),
+        ("question,agent,answer\nQ,a,1", {}, 'needs a column "gold" .* and "cost"'),
+        ("question,model,response,gold\nQ,a,1,1", {}, r"unless agent=NAME .*\{agent: model\}"),
+        (CLEAN, {"agent": "small"}, "leave out agent=small"),
+        (f"{SCORED}Q,a,So 7.,1,1\nQ,a,So 7.,false,1", {}, "row 3: score is 0, but row 2 gives 1 to the same reply"),
+        ("question,agent,response,answer,score,cost\nQ,a,So 7.,?,0,1\nQ,a,So 7.,7,1,1", {}, "keep one filter"),
+        (f"{HEADER}Q,a,1,1,1\nQ,b,Dunno,1,1\nQ,c,Hm,1,1", {}, 'row 3: no number answer .* most replies, .* "Dunno"'),
+        (HEADER + "".join(f"{n},a,1,1,1\n{n},b,1,1,1\n{n},c,Hm,1,1\n" for n in range(10)), {}, 'most replies.* "c"'),
         (HEADER + "".join(f"Q,call{n},1,1,1\n" for n in range(257)), {}, "257 agents, over the limit of 256"),
     ],
     ids=lambda value: value[-40:] if isinstance(value, str) else "",

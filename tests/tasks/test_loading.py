@@ -41,6 +41,16 @@ def test_one_question_is_in_one_split(tmp_path):
     assert [task.split for task in tasks] == ["test", "test", "validation"]
 
 
+def test_copies_and_groups_share_a_split_and_other_tasks_keep_theirs(tmp_path):
+    rows = [{"question": f"{start} is {n}?", "gold": n} for n in range(20) for start in ("What", "Please, what")]
+    rows += [{"question": f"Turn {n}", "gold": n, "group": "chat"} for n in range(20)]
+    rows += [{"question": f"Who is {n}?", "gold": n} for n in range(20)]
+    tasks = load(tmp_path, rows)
+    assert [task.split for task in tasks[:40:2]] == [task.split for task in tasks[1:40:2]]
+    assert len({(task.split, task.group) for task in tasks[40:60]}) == 1
+    assert all(task.split == split_of(task.question) for task in tasks[60:])
+
+
 def test_a_repeated_row_is_one_task(tmp_path):
     assert len(load(tmp_path, "question,gold\nWhy?,1\nWhy?,1")) == 1
 

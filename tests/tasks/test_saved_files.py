@@ -17,6 +17,7 @@ from puppeteer.recording.importing import OUTCOMES_FILE, import_table
 from puppeteer.recording.outcomes import read_outcomes
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks import readers
+from puppeteer.tasks.gold import read_gold
 from puppeteer.tasks.loading import load_tasks
 from puppeteer.tasks.spec import TasksSpec
 from puppeteer.tasks.task import Task, pilot_of
@@ -166,12 +167,28 @@ def test_options_as_pandas_numpy_and_people_write_them(tmp_path, options):
         ("question,options,gold\nQ,Yeast|C. elegans|Mouse,C. elegans", "row 2: .* an option's text"),
         ("question,options,gold\nQ,x|y,y", "row 2: .* there are 2 options"),
         ("question,A,B,C,gold\nQ,x,y,z,B", 'list no options, and the column "B"'),
+        ("question,options,gold\nQ,\"{'A': 'x', 'C': 'y'}\",A", "row 2: .* letters from A on"),
         ("question,choices,gold\nQ,x|y,B", 'list no options, and the column "choices"'),
     ],
 )
 def test_a_choice_that_no_model_could_get_right_is_refused(tmp_path, data, message):
     with pytest.raises(PuppeteerError, match=message):
         golds(tmp_path, "t.csv", data, "choice")
+
+
+@pytest.mark.parametrize(
+    "options", ['{"B": "plum", "A": "leek"}', "{'a': 'leek', 'b': 'plum'}", '{"A": "leek", "B": "plum", "C": null}']
+)
+def test_options_by_letter(tmp_path, options):
+    saved(tmp_path, "t.csv", pl.DataFrame({"question": ["Q"], "options": [options], "gold": ["B"]}).write_csv())
+    [task] = load_tasks(TasksSpec(path="t.csv", grader="choice"), tmp_path)
+    assert task.question == "Q\nA. leek\nB. plum"
+
+
+def test_tests_may_be_a_list_of_assertions(tmp_path):
+    tests = ["assert triple(1) == 3", "assert triple(0) == 0"]
+    [gold] = golds(tmp_path, "t.jsonl", json.dumps({"question": "Write triple(x).", "gold": tests}), "code")
+    assert read_gold("code", gold) == "\n".join(tests)
 
 
 def test_every_column_may_be_a_path(tmp_path):

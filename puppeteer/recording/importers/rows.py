@@ -1,10 +1,11 @@
-"""Checking an outcome table: which task and sample each row is, and what it cost."""
+"""Checking the rows of a table of calls: which task and sample each row is, and what it cost."""
 
 import json
 from dataclasses import replace
 
 import polars as pl
 
+from puppeteer.models.tokens import likely_tokens
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.headers import mapping, meant_for
 from puppeteer.tasks.numbers import numbers
@@ -14,8 +15,8 @@ from puppeteer.tasks.tables import Table, as_text, listed, quoted
 from puppeteer.tasks.task import id_of
 
 TOKENS = ("prompt_tokens", "completion_tokens")
-REQUIRED = ("question", "agent")
-OPTIONAL = ("response", "gold", "score", "cost", *TOKENS, "task_id", "answer", "split", "sample", "group")
+REQUIRED = ("question",)
+OPTIONAL = ("agent", "response", "gold", "score", "cost", *TOKENS, "task_id", "answer", "split", "sample", "group")
 MAX_AGENTS = 256
 _JSON_TEXT = r'^"([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"$'
 
@@ -24,10 +25,11 @@ def check_columns(table: Table) -> None:
     """Name every column that the table lacks."""
     has = set(table.cells.columns)
     needs = {
-        '"question" and "agent"': has >= set(REQUIRED),
+        '"question"': "question" in has,
+        '"agent", unless agent=NAME names the one that made all the calls': "agent" in has,
         '"response", or "answer" if that is already extracted': has & {"response", "answer"},
         '"gold" (the right answer) or "score" (0 to 1)': has & {"gold", "score"},
-        '"cost", or "prompt_tokens" and "completion_tokens"': "cost" in has or has >= set(TOKENS),
+        '"cost", or "prompt_tokens" and "completion_tokens"': has & {"cost", "response"} or has >= set(TOKENS),
     }
     if lacking := [names for names, met in needs.items() if not met]:
         likely = [name for name in OPTIONAL if f'"{name}"' in " ".join(lacking) and meant_for(name, table.unread)]
@@ -39,6 +41,15 @@ def check_columns(table: Table) -> None:
         )
     if table.cells.is_empty():
         raise PuppeteerError(f"{table.place} has no rows of data")
+
+
+def with_agent(table: Table, name: str) -> Table:
+    """For the log of one agent, which does not name it."""
+    if "agent" in table.cells.columns:
+        raise PuppeteerError(f"{table.place} has a column that names each call's agent; leave out agent={name}")
+    if not name.strip():
+        raise PuppeteerError("agent is empty; give the name of the model that made the calls, as in agent=small")
+    return table.having(agent=pl.lit(name))
 
 
 def without_json_quotes(table: Table) -> Table:
@@ -67,20 +78,25 @@ def check_answers(table: Table) -> None:
         )
 
 
-def with_costs(table: Table, decimal_commas: bool) -> Table:
+def with_costs(table: Table, decimal_commas: bool, has_responses: bool) -> Table:
+    """Read costs and tokens as numbers. For an agent that has no cost at all, missing tokens are estimated."""
     fix = "give a number, or token counts and a price"
     table = numbers(table, "cost", decimal_commas, fix)
     for name in TOKENS:
         table = numbers(table, name, decimal_commas, "give a count")
-    table.refuse(
-        pl.col("cost").is_null() & pl.any_horizontal(pl.col(*TOKENS).is_null()), lambda _: f"cost is empty; {fix}"
-    )
-    return table.having(estimated_tokens=pl.lit(False))
+    unknown = pl.col("cost").is_null() & pl.any_horizontal(pl.col(*TOKENS).is_null())
+    table = table.having(estimated_tokens=unknown & pl.col("cost").is_null().all().over("agent") & has_responses)
+    table.refuse(unknown & ~pl.col("estimated_tokens"), lambda _: f"cost is empty; {fix}")
+    if table.cells["estimated_tokens"].any():
+        for name, text in zip(TOKENS, ("question", "response"), strict=True):
+            estimate = pl.Series([likely_tokens(cell or "") for cell in table.cells[text]])
+            table = table.having(pl.col(name).fill_null(pl.when("estimated_tokens").then(estimate)))
+    return table
 
 
 def with_tasks(table: Table) -> tuple[Table, list[str]]:
     """Fill in `task_id` and `split`, and give all rows of a task one spelling of its question."""
-    table.refuse_empty(*REQUIRED)
+    table.refuse_empty("question", "agent")
     table = table.having(pl.col("question", "agent", "task_id").str.strip_chars())
     table = table.having(pl.col("agent").str.normalize("NFC"))
     _check_agents(table)
@@ -97,7 +113,7 @@ def with_tasks(table: Table) -> tuple[Table, list[str]]:
             "task_id, and leave the agent's prompt out of question"
         ),
     )
-    notes = [f"{moved:,} questions were given two splits; each is now in the more held-out one."] if moved else []
+    notes = [f"{moved:,} questions or groups had two splits; each is now in the more held-out one."] if moved else []
     return table.having(pl.col("question").first().over("task_id"), pl.col("group").min().over("task_id")), notes
 
 

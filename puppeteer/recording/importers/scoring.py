@@ -17,6 +17,7 @@ from puppeteer.tasks.spec import ANSWER_KINDS
 from puppeteer.tasks.tables import Table, quoted
 
 _NEARLY_ALL = 0.95
+_FEW_REPLIES = 10  # too few to tell that an agent's replies cannot be read
 _EVIDENCE = 2000  # rows that a choice of extractor is tried on
 _GOLD_SHAPES = {
     "number": re.compile(rf"(?s:.*####\s*)?[(−]?(?!-?0\d){NUMBER.pattern}(?:\s\d{{3}})*(?:[.,]\d+)?\s?[%€)]?"),
@@ -44,6 +45,7 @@ def score_calls(table: Table, grader: str | None, has_answers: bool, decimal_com
     table.refuse(
         pl.col("score").is_null() & pl.col("gold").is_null(), lambda _: "gold and score are empty; fill in one"
     )
+    _refuse_conflicting_scores(table)
     named, graded = grader, table.cells["score"].has_nulls()
     grader = named or _grader_for(table.cells["gold"])
     if not (named or graded or grader in _GOLD_SHAPES):
@@ -56,6 +58,8 @@ def score_calls(table: Table, grader: str | None, has_answers: bool, decimal_com
     if table.cells["answer"].is_null().all():
         source = "the column answer is empty" if has_answers else f"no response holds a {extractor} answer"
         raise PuppeteerError(f"{table.place}: {source}; check that column, and the choice of grader")
+    if not has_answers:
+        _refuse_unread_replies(table, extractor)
     if grader and graded:
         table = _graded(table, grader)
         if not named and not table.cells["score"].sum():
@@ -65,6 +69,36 @@ def score_calls(table: Table, grader: str | None, has_answers: bool, decimal_com
     table, notes = _without_unreturnable(table, extractor, has_answers)
     given_by = _unreadable_agents(table.cells, extractor) if has_answers and extractor else []
     return Scored(table, grader if graded else None, extractor, given_by, notes)
+
+
+def _refuse_conflicting_scores(table: Table) -> None:
+    """Some harnesses log a reply once for each way of scoring it. As samples, those rows would be false repeats."""
+    if not table.cells["sample"].max():
+        return
+    reply = pl.when(pl.col("response") != "").then("response").otherwise("answer")
+    scored = Table(table.place, table.cells.drop_nulls("score").with_columns(reply=reply).drop_nulls("reply"))
+    call = ("task_id", "agent", "reply")
+    scored.having(first=pl.col("row").first().over(call), other=pl.col("score").first().over(call)).refuse(
+        pl.col("score") != pl.col("other"),
+        lambda row: (
+            f"score is {row['score']:g}, but row {row['first']} gives {row['other']:g} to the same reply by "
+            f"{quoted(row['agent'])}; give a reply one score (lm-eval writes a row for each filter: keep one filter)"
+        ),
+    )
+
+
+def _refuse_unread_replies(table: Table, extractor: str | None) -> None:
+    """A reply that cannot be read is graded as wrong. If most are, in all or of one agent, the reading is at fault."""
+    graded = Table(table.place, table.cells.filter(pl.col("score").is_null() & (pl.col("response") != "")))
+    unread = pl.col("answer").is_null()
+    of_its_agent = ((unread.mean() > 0.5) & (pl.len() >= _FEW_REPLIES)).over("agent")
+    graded.refuse(
+        unread & (of_its_agent | (unread.mean() > 0.5)),
+        lambda row: (
+            f"no {extractor} answer can be read in most replies, such as {quoted(row['response'])} by "
+            f"{quoted(row['agent'])}; choose another grader, or add an answer or a score column"
+        ),
+    )
 
 
 def _each(read: Callable[[str], str | None], texts: pl.Series) -> pl.Series:
