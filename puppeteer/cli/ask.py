@@ -1,4 +1,5 @@
 import asyncio
+import logging
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +15,10 @@ from puppeteer.shipped_files import shipped
 
 if TYPE_CHECKING:
     from puppeteer.pool.environment import Environment
-    from puppeteer.router import BaseEpisode, BaseRouter
+    from puppeteer.rollout.prices import Repriced
+    from puppeteer.router import BaseEpisode
+
+log = logging.getLogger(__name__)
 
 
 class Settings(Section):
@@ -44,17 +48,21 @@ def run(settings: Settings) -> None:
     from puppeteer.pool.environment import load_environment
     from puppeteer.recording.caller import Store, agreed_limit, open_caller
     from puppeteer.rollout.live import agents_for, answer, router_for
+    from puppeteer.rollout.prices import follow_prices
 
     env = load_environment(settings.env)
     router = router_for(settings.router, env)
     agents, weight = agents_for(router, env), settings.cost_weight
     if not settings.question.strip():
         raise PuppeteerError("the question is empty")
+    repriced = follow_prices(router, env)
     if settings.spend is not None or settings.quality is not None:
         if weight is not None:
             raise PuppeteerError("give only one of cost_weight, spend and quality")
         weight = router.weight_for(spend=settings.spend, quality=settings.quality)
-    episode, estimate = _begin(router, env, settings, weight)
+        if repriced.factors:
+            log.warning("spend and quality are aimed at by figures from training, when prices were different")
+    episode, estimate = _begin(repriced, env, settings, weight)
     max_spend = agreed_limit(env, settings.max_spend or settings.budget, estimate)
 
     async def ask() -> float:
@@ -70,19 +78,21 @@ def run(settings: Settings) -> None:
 
 
 def _begin(
-    router: "BaseRouter", env: "Environment", settings: Settings, weight: float | None
+    repriced: "Repriced", env: "Environment", settings: Settings, weight: float | None
 ) -> tuple["BaseEpisode", Callable[[], float]]:
     """The episode, and a generous estimate of its cost."""
     from puppeteer.recording.estimate import episode_cost
     from puppeteer.router import Router
 
-    conditions = (settings.question, weight, settings.budget, settings.unavailable)
+    router = repriced.router
+    conditions = {"cost_weight": weight, "budget": settings.budget, "unavailable": settings.unavailable}
     if isinstance(router, Router):
-        episode = router.start(*conditions, paths=settings.paths)
-        return episode, lambda: float(router.estimates.mean_cost.sum()) * router.pool.cost_unit * episode.pool.paths
+        costs = router.estimates.mean_cost * [repriced.factors.get(agent, 1) for agent in router.agents]
+        estimate = float(costs.sum()) * router.pool.cost_unit * (settings.paths or router.pool.paths)
+        return repriced.start(settings.question, paths=settings.paths, **conditions), lambda: estimate
     if settings.paths:
         raise PuppeteerError("paths= is for a pool; a pipeline runs its own calls in parallel")
-    return router.start(*conditions), lambda: 2 * episode_cost(env)
+    return repriced.start(settings.question, **conditions), lambda: 2 * episode_cost(env)
 
 
 def _account(episode: "BaseEpisode", spent: float, simulated: bool) -> str:

@@ -15,6 +15,7 @@ from puppeteer.pool.backends import Terms, backend_terms, open_backends
 from puppeteer.pool.environment import Environment, load_environment
 from puppeteer.recording.caller import Caller
 from puppeteer.rollout.live import agents_for, answer, router_for
+from puppeteer.rollout.prices import Repriced, follow_prices
 from puppeteer.router import BaseEpisode, BaseRouter, Router
 from puppeteer.router.batching import Batcher
 from puppeteer.router.callables import wait_for
@@ -35,9 +36,10 @@ class Service:
     """Made by `connect`. Many questions may be awaited at once."""
 
     def __init__(
-        self, router: BaseRouter, agents: Mapping[str, Agent], caller: Caller, journal: Journal | None, watch: Watcher
+        self, repriced: Repriced, agents: Mapping[str, Agent], caller: Caller, journal: Journal | None, watch: Watcher
     ) -> None:
-        self.router, self.agents, self.caller, self.journal = router, agents, caller, journal
+        self.repriced, self.router = repriced, repriced.router
+        self.agents, self.caller, self.journal = agents, caller, journal
         self._watch, self._batcher = watch, Batcher()
         self.budget_is_max_spend = False  # as `rollout.live.answer` takes it
 
@@ -45,7 +47,7 @@ class Service:
         self, question: str, history: Sequence[Message] = (), max_tokens: int | None = None, **conditions: Any
     ) -> Answered:
         """`history` is the system prompt and the earlier turns; `conditions` are those of the router's `start`."""
-        return await self.finish(self.router.start(question, **conditions), history, max_tokens)
+        return await self.finish(self.repriced.start(question, **conditions), history, max_tokens)
 
     async def finish(
         self, episode: BaseEpisode, history: Sequence[Message] = (), max_tokens: int | None = None
@@ -83,7 +85,7 @@ async def connect(
     Nothing is kept unless `record` names a folder; then a repeated call is not paid for again, and episodes are logged.
     """
     env = env if isinstance(env, Environment) else load_environment(env)
-    agents = agents_for(router, env)
+    agents, repriced = agents_for(router, env), follow_prices(router, env)
     terms = {name: _impatient(terms) for name, terms in backend_terms(env, grading=False).items()}
     if max_spend is None and (paid := [one.label for one in terms.values() if one.paid]):
         raise PuppeteerError(
@@ -94,7 +96,7 @@ async def connect(
         journal = stack.enter_context(Journal(Path(record))) if record else None
         caller = Caller(journal, backends, terms, concurrency, max_spend, interactive=True)
         stack.push_async_callback(caller.aclose)
-        yield Service(router, agents, caller, journal, watch)
+        yield Service(repriced, agents, caller, journal, watch)
 
 
 def _impatient(terms: Terms) -> Terms:

@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from puppeteer.export.live import Service
+from puppeteer.rollout.prices import Repriced
 from puppeteer.router import BaseEpisode, BaseRouter, Router, Step
 from puppeteer.serving import chat
 from puppeteer.serving.deciding import DecideRequest, decide
@@ -29,6 +30,7 @@ def create_app(
     # FastAPI's documentation pages load scripts from other hosts.
     app = FastAPI(openapi_url=None, exception_handlers={HTTPException: _no_route})
     model = {"id": settings.name, "object": "model", "created": int(time.time()), "owned_by": "puppeteer"}
+    repriced = service.repriced if service else Repriced(router, {})
     turns = asyncio.Semaphore(settings.concurrency)
     if service:
         metrics.spent.set_function(lambda: service.caller.spent + service.caller.maybe_spent)
@@ -48,7 +50,7 @@ def create_app(
         if asked.token_cap(settings) and not isinstance(router, Router):
             why = "a pipeline's answer is built from many replies, so max_tokens cannot bound it; give a budget, or "
             raise ApiError(400, "unsupported_parameter", why + "start the server with it in ignore=[...]", "max_tokens")
-        work = asyncio.create_task(answer(service, router.start(asked.question, **asked.within(settings)), asked))
+        work = asyncio.create_task(answer(service, repriced.start(asked.question, **asked.within(settings)), asked))
         _cancel_on_leaving(request, work)
         try:
             await asyncio.wait([work], timeout=KEEP_ALIVE_SECONDS if asked.stream else None)
@@ -64,7 +66,7 @@ def create_app(
 
     async def decision(request: Request) -> Response:
         asked = DecideRequest.model_validate_json(await read_body(request, settings.max_bytes))
-        return json_response(decide(router, asked, settings))
+        return json_response(decide(repriced, asked, settings))
 
     @app.get("/v1/models")
     async def models() -> Response:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt
 
-from puppeteer.router import BaseRouter
+from puppeteer.rollout.prices import Repriced
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.reports import report_all
 from puppeteer.serving.chat import Conditions
@@ -27,13 +27,13 @@ class DecideRequest(Conditions, extra="forbid"):
     explain: bool = False
 
 
-def decide(router: BaseRouter, request: DecideRequest, settings: ServeSettings) -> dict[str, Any]:
+def decide(repriced: Repriced, request: DecideRequest, settings: ServeSettings) -> dict[str, Any]:
     if request.state is not None:
         if given := [name for name in ("question", *Conditions.model_fields) if getattr(request, name) is not None]:
             raise PuppeteerError(f"{given[0]} is part of the state, and cannot change; leave one of the two out")
-        episode = router.resume(request.state)
+        episode = repriced.router.resume(request.state)
     elif request.question is not None:
-        episode = router.start(request.question, **request.within(settings))
+        episode = repriced.start(request.question, **request.within(settings))
     else:
         raise PuppeteerError("give a question, or the state of the last response")
     report_all(episode, (report.model_dump() for report in request.replies))
