@@ -77,13 +77,13 @@ def _options_by_letter(cell: str) -> list[str]:
 def check_letter(row: Row, grader: str) -> None:
     """A gold answer that is read as a letter must name its option: the choice grader reads "E. coli" as E."""
     options, gold = _options(row), (row["gold"] or "").strip()
-    letters, letter = ascii_uppercase[: len(options)], choice(gold)
-    if not options or not letter or len(letter) > 1 or (grader != "choice" and (gold != letter or gold in options)):
+    letters, read = ascii_uppercase[: len(options)], choice(gold)
+    if not options or not read or " or " in read or (grader != "choice" and (gold != read or gold in options)):
         return
-    if len(gold) > 1 and gold in options and letters[options.index(gold)] != letter:
+    if len(gold) > 1 and gold in options and letters[options.index(gold)] != read:
         raise ValueError(f"gold is {quoted(gold)}, an option's text; write its letter")
-    if letter not in letters:
-        raise ValueError(f"gold is {letter}, but there are {len(options)} options; write an option's letter")
+    if not set(read.split(",")) <= set(letters):
+        raise ValueError(f"gold is {read}, but there are {len(options)} options; write an option's letter")
 
 
 def _table(row: Row) -> Parts:

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 _UNSPACED = re.compile("[\u3040-\u9fff]")  # Chinese and Japanese, which put no spaces between words
+_HYPHEN = r"(\p{L}{2})(?:-| - )(\p{L}{2})"  # between words; any other is a minus
 _OPERATOR = r"[\p{Sm}*/^%-]"
 # What a question's key is made of. All other punctuation, and the spaces, are left out.
 _TOKEN = "|".join(
@@ -51,7 +52,8 @@ def _keys(texts: pl.Series) -> pl.Series:
     """What copies share. A text with no word but fillers is its own key."""
     keys = (
         texts.str.replace_all("[−–]", "-")
-        .str.replace_all(r"(\p{L}{2}) ?- ?(\p{L})", "$1 $2")  # a hyphen, and no minus
+        .str.replace_all(_HYPHEN, "$1 $2")
+        .str.replace_all(_HYPHEN, "$1 $2")  # again, since in "up-to-date" the two matches overlap
         .str.replace_all(_fillers(), " ")
         .str.replace_all(r"(^|\s)\.(\d)", " 0.$2")
         .str.replace(r"!+\s*$", "")  # an exclamation, where any other ! after a number is a factorial

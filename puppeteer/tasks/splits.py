@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import polars as pl
 
+from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.groups import task_groups
 from puppeteer.tasks.tables import Table, quoted
 from puppeteer.tasks.task import SPLITS, split_of
 
+_FEWEST_GROUPS, _MANY_TASKS = 10, 100
 _OTHER_NAMES = {"training": "train", "val": "validation", "valid": "validation", "dev": "validation", "testing": "test"}
 
 
@@ -35,6 +37,11 @@ def with_splits(table: Table) -> tuple[Table, int]:
     )
     # The first spelling in sorted order decides, so the order of the rows does not.
     groups = asked.group_by("first").agg(pl.col("question", "least").min(), pl.col("most").max())
+    if len(groups) < _FEWEST_GROUPS and asked["group"].count() >= _MANY_TASKS:
+        raise PuppeteerError(
+            f"{table.place}: the column group joins all tasks into {len(groups)} groups, too few to split; it is for "
+            "tasks that give each other away, such as the turns of a conversation, so rename it if it holds topics"
+        )
     splits = [split_of(text) if at is None else SPLITS[at] for text, at in groups.select("question", "most").rows()]
     decided = groups.select("first", split=pl.Series(splits, dtype=pl.String))
     questions = asked.join(decided, on="first").select("question", "wording", "split").unique("question")

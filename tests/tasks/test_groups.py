@@ -13,6 +13,7 @@ def groups(questions, values=None):
     [
         ["What is 2 + 3?", "what is 2+3", "WHAT IS 2 + 3!", "Please, what is 2 + 3?", "So what exactly is 2 + 3 ?"],
         ["What's a well-known “fact”?", "Whats a well known fact.", "What’s a well-known fact, please?"],
+        ["Is it up-to-date?", "Is it up to date?"],
         ["Où est la clé ?", "ou\u0300 est la cle\u0301", "Où est donc la clé, s’il vous plaît ?"],
         ["りんごは３個ですか。", "りんごは3個ですか?", "えーと、りんごは3個ですか。教えてください。"],
         ["1加1是多少？", "请问1加1是多少呢", "1 加 1 是多少?"],
@@ -31,6 +32,7 @@ def test_copies_share_a_group(copies):
 def test_a_number_sign_or_operator_makes_another_question():
     sums = "23|2 3|2.3|2,3|2:3|.23|-23|2³|2+3|2-3|2*3|2**3|2/3|2×3|2<3|2>3|2=3|2!=3|23%|23!|$23|(2+3)*4|2+3*4|x-y|xy"
     questions = [f"What is {text}?" for text in sums.split("|")] + ["三加一", "四加一", "?", "!", "Hello", "Thanks"]
+    questions += ["What is x?", "What is -x?"]
     questions += ["In France, what is the capital?", "In Spain, what is the capital?"]
     assert groups(questions) == list(range(len(questions)))
 

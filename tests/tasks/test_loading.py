@@ -87,6 +87,7 @@ def test_a_judge_needs_no_gold(tmp_path):
         ("question;gold\na;1,250", {}, 'row 2: gold is "1,250", where the sign could mark thousands or decimals'),
         ("question,gold\na,1\na,2", {}, "row 3: row 2 has the same question"),
         ("task_id,question,gold\n1,a,1\n1,b,2", {}, "row 3: row 2 has the same question or task_id"),
+        ([{"question": f"Q{n}", "gold": n, "group": n % 3} for n in range(100)], {}, "into 3 groups, too few"),
         ("question,gold,split\na,1,holdout", {}, 'row 2: split is "holdout"'),
         ("question,gold\na,1", {"columns": {"prompt": "question"}}, '"prompt" is not one of question'),
         ("question,gold\na,1", {"grader": "nmber"}, 'unknown grader "nmber"'),
