@@ -1,84 +1,83 @@
-"""The process that holds a W&B run, and the only code that knows W&B. `tracking.tracked` starts it.
-
-Its input is a line that describes the run and then, only if training ended well, the findings.
-"""
+"""The process that sends a run folder to W&B as training fills it. `tracking.tracked` starts it."""
 
 import json
 import os
 import secrets
 import shlex
 import sys
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import yaml
 from filelock import FileLock, Timeout
 
+from puppeteer.evaluation.trial import LEARNED
 from puppeteer.models.keys import quotable
+from puppeteer.pool.environment import load_environment
+from puppeteer.processes import watch_parent
+from puppeteer.recording.replay import read_recorded
 from puppeteer.router.files import write_text
-from puppeteer.training.following import NewRounds, stamp
+from puppeteer.training.shareable import without_paths
 from puppeteer.training.tracker_settings import Tracker
+from puppeteer.training.tracking import SUCCEEDED, modified
 
-POLL_SECONDS = 0.5
+POLL_SECONDS = 1.0
 
 # Left to itself, W&B sends the host's name, the command line, paths, console output, packages, code and git state.
-_RETICENT: dict[str, Any] = {
-    "host": "",
-    "program": "puppeteer",
-    "console": "off",
-    "save_code": False,
-    "disable_code": True,
-    "disable_git": True,
-    "disable_job_creation": True,
-    "label_disable": True,
-    "sagemaker_disable": True,
-    "x_disable_meta": True,
-    "x_disable_stats": True,
-    "x_disable_machine_info": True,
-    "x_save_requirements": False,
-    "silent": True,
+_PRIVATE: dict[str, Any] = {
+    **{"host": "", "program": "puppeteer", "console": "off", "save_code": False, "x_save_requirements": False},
+    **dict.fromkeys(
+        ("disable_code", "disable_git", "disable_job_creation", "label_disable", "sagemaker_disable"), True
+    ),
+    **dict.fromkeys(("x_disable_meta", "x_disable_stats", "x_disable_machine_info", "silent"), True),
 }
 
 
-def follow(opening: dict[str, Any], ended: Future[bytes]) -> None:
-    out, tracker = Path(opening["out"]).resolve(), Tracker(**opening["values"]["tracker"])
-    while not _claimed(out, opening):
-        if wait([ended], POLL_SECONDS).done and not _claimed(out, opening):
+def follow(out: Path, env: Path, settings: dict[str, Any], earlier: int, ended: Future[bytes]) -> None:
+    """`earlier` is when config.yaml was last written before this run, which writes it once it cannot be refused."""
+    tracker, config, lock = Tracker(**settings["tracker"]), out / "config.yaml", FileLock(out / "wandb" / ".lock")
+    while not lock.is_locked:  # the follower of an earlier run may still hold it
+        done = wait([ended], POLL_SECONDS).done
+        if modified(config) != earlier and settings.items() <= yaml.safe_load(config.read_bytes()).items():
+            with suppress(Timeout):
+                lock.acquire(tracker.timeout if done and ended.result() == SUCCEEDED else 0)
+        if done and not lock.is_locked:
             return  # the run was refused
-    lock = FileLock(out / "wandb" / ".lock")  # held until this process ends; that of a killed run may still be closing
-    while not lock.is_locked:
-        with suppress(Timeout):
-            lock.acquire(POLL_SECONDS)
-        if not lock.is_locked and ended.done() and not _findings(ended):
-            return  # the same command was run twice at once, and this one was refused
-    _move_into(out)
-    run = _start(out, tracker, opening["config"])
+    shared = {key: value for key, value in settings.items() if key not in ("out", "tracker")}
+    run = _start(out, tracker, without_paths(shared) | {"env": env.name})
     if run.disabled:
         return
     run.define_metric("*", step_metric="round")
-    # What W&B says that it has: after an outage, that is less than it was sent.
-    rounds, done = NewRounds(out / "metrics.jsonl", run.summary.get("round", 0)), False
-    while not done:
-        done = bool(wait([ended], POLL_SECONDS).done)
-        for metrics in rounds:
+    sent, finished = run.summary.get("round", 0), False  # after an outage, W&B has less than it was sent
+    while not finished:
+        finished = bool(wait([ended], POLL_SECONDS).done)
+        for metrics in json_lines(out / "metrics.jsonl", skip=sent):
             run.log(metrics)
-    if findings := _findings(ended):
-        _conclude(run, findings, out / "router" if tracker.router else None)
+            sent += 1
+    if succeeded := ended.result() == SUCCEEDED:
+        if tracker.router:
+            _send_router(run, out / "router")
+        if modified(out / "eval.json") >= modified(config):
+            _send_evaluation(run, out, env, tracker.episodes)
     offline, folder = run.offline, Path(run.dir).parent
-    run.finish(exit_code=0 if findings else 1)
+    run.finish(exit_code=0 if succeeded else 1)
     if offline:  # without WANDB_PROGRAM, `wandb sync` sends its own path
         command = f"cd {shlex.quote(str(out))} && WANDB_PROGRAM=puppeteer wandb sync wandb/{folder.name}"
         _say(f"W&B's files are kept offline. To send them: {command}")
 
 
-def _findings(ended: Future[bytes]) -> dict[str, Any] | None:
-    return json.loads(ended.result() or "null")
+def json_lines(file: Path, skip: int = 0) -> Iterator[dict[str, Any]]:
+    """The whole lines of a file that another process may be writing."""
+    with suppress(FileNotFoundError), file.open("rb") as lines:
+        yield from (json.loads(line) for line in islice(lines, skip, None) if line.endswith(b"\n"))
 
 
-def _move_into(out: Path) -> None:
-    """Keep all of W&B's files in the run folder."""
+def _start(out: Path, tracker: Tracker, config: dict[str, Any]) -> Any:
+    """Start or resume the W&B run, with all of its files in the run folder."""
     home = out / "wandb"
     with (home / "stderr.log").open("ab") as file:  # its service is wordy when it fails
         os.dup2(file.fileno(), sys.stderr.fileno())
@@ -86,34 +85,17 @@ def _move_into(out: Path) -> None:
     os.environ |= {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
     os.environ.setdefault("WANDB_DOCKER", "unknown")  # or it asks Kubernetes for the image's name
     os.environ.pop("WANDB_SERVICE", None)
-    from wandb.sdk.wandb_setup import singleton  # it reads those as it is imported
+    import wandb  # it reads those as it is imported
 
-    _ = singleton().settings  # loaded before leaving the user's folder, where `wandb offline` keeps its choice
+    _ = wandb.sdk.wandb_setup.singleton().settings  # read in the user's folder, where `wandb offline` keeps its choice
     os.chdir(out)
-
-
-def _claimed(out: Path, opening: dict[str, Any]) -> bool:
-    """A run writes its settings once it holds the folder's lock and nothing is left to refuse it."""
-    if stamp(out / "config.yaml") in (None, opening["stamp"]):
-        return False
-    return opening["values"].items() <= yaml.safe_load((out / "config.yaml").read_bytes()).items()
-
-
-def _start(out: Path, tracker: Tracker, config: dict[str, Any]) -> Any:
-    import wandb
-
-    if not (id_file := out / "wandb" / "run-id").exists():
-        write_text(id_file, secrets.token_hex(8))
+    if not (home / "run-id").exists():
+        write_text(home / "run-id", secrets.token_hex(8))
     waits: dict[str, Any] = dict.fromkeys(("init_timeout", "finish_timeout"), tracker.timeout)
-    options: dict[str, Any] = tracker.model_dump(include={"project", "entity", "group"}) | {
-        "tags": tracker.tags or None,
-        "id": id_file.read_text(),
-        "name": out.name,
-        "job_type": "train",
-        "dir": out,
-        "config": config,
-        "settings": wandb.Settings(**_RETICENT, **waits, finish_timeout_raises=True),
-    }
+    options: dict[str, Any] = tracker.model_dump(include={"project", "entity", "group"})
+    options |= {"id": (home / "run-id").read_text(), "name": out.name, "job_type": "train", "dir": out}
+    options |= {"tags": tracker.tags or None, "config": config}
+    options["settings"] = wandb.Settings(**_PRIVATE, **waits, finish_timeout_raises=True)
     if not tracker.offline:
         try:
             run = wandb.init(resume="allow", **options)  # with no mode, so that WANDB_MODE and `wandb offline` hold
@@ -121,29 +103,65 @@ def _start(out: Path, tracker: Tracker, config: dict[str, Any]) -> Any:
                 _say(f"W&B: {run.url}")
             return run
         except Exception as error:
-            _say(f"W&B cannot be used, and training goes on without it: {_quoted(error)}")
+            _say("W&B cannot be used, and training goes on without it:", error)
             wandb.teardown()
     return wandb.init(mode="offline", **options)
 
 
-def _conclude(run: Any, findings: dict[str, Any], router: Path | None) -> None:
+def _send_router(run: Any, folder: Path) -> None:
     import wandb
 
-    run.summary.update(findings["summary"])
-    tables = {
-        name: wandb.Table(list(rows[0]), [list(row.values()) for row in rows])
-        for name, rows in findings["tables"].items()
+    artifact = wandb.Artifact(f"router-{run.id}", "model")
+    artifact.add_dir(str(folder), skip_cache=True)
+    _send(run, artifact)
+
+
+def _send_evaluation(run: Any, out: Path, env: Path, episodes: int) -> None:
+    """The figures are chosen key by key, so that whatever else eval.json may hold stays on this machine."""
+    import wandb
+
+    results = json.loads((out / "eval.json").read_bytes())
+    policies, verdict, measures = results["policies"], results["verdict"], ("quality", "cost", "utility", "saving")
+    summary = {f"test/{key}": (policies[LEARNED][key] or {}).get("value") for key in measures}
+    summary |= {"test/verdict": verdict["result"], "test/best_baseline": verdict["against"]}
+    summary |= {f"test/lead_{key}": value for key, value in verdict["lead"].items()}
+    summary |= {f"live/{key}": value for key, value in results.get("live", {}).items() if not isinstance(value, str)}
+    run.summary.update(summary)
+    rows = {
+        "comparison": [
+            {"policy": name, **{key: (policy[key] or {}).get("value") for key in (*measures, "router_lead")}}
+            | {f"router_lead_{end}": policy["router_lead"][end] for end in ("low", "high")}
+            for name, policy in policies.items()
+        ],
+        "cost_quality": [
+            {"policy": name, **{key: point[key] for key in ("cost_weight", "quality", "cost", "utility")}}
+            for name, policy in policies.items()
+            for point in policy["curve"]
+        ],
+        "agent_usage": [
+            {"cost_weight": point["cost_weight"], "agent": agent, "calls_per_task": calls}
+            for point in policies[LEARNED]["curve"]
+            for agent, calls in point["calls"].items()
+        ],
+        "episodes": _episodes(out, env, episodes) if episodes else [],
     }
-    if tables:
-        evaluation = wandb.Artifact(f"evaluation-{run.id}", "evaluation")
-        for name, table in tables.items():
-            evaluation.add(table, name)
-        _send(run, evaluation)
-        run.log(tables)
-    if router:
-        model = wandb.Artifact(f"router-{run.id}", "model")
-        model.add_dir(str(router), skip_cache=True)
-        _send(run, model)
+    tables = {
+        name: wandb.Table(list(some[0]), [list(row.values()) for row in some]) for name, some in rows.items() if some
+    }
+    artifact = wandb.Artifact(f"evaluation-{run.id}", "evaluation")
+    for name, table in tables.items():
+        artifact.add(table, name)
+    _send(run, artifact)
+    run.log(tables)
+
+
+def _episodes(out: Path, folder: Path, count: int) -> list[dict[str, Any]]:
+    if (env := load_environment(folder)).spec.tasks:
+        questions = {task.task_id: task.question for task in env.tasks()}
+    else:
+        questions = dict(read_recorded(env).tasks.select("task_id", "question").iter_rows())
+    rows = islice((row for row in json_lines(out / "episodes.jsonl") if row["policy"] == LEARNED), count)
+    return [{"question": questions[row["task_id"]], **row, "calls": " → ".join(row["calls"])} for row in rows]
 
 
 def _send(run: Any, artifact: Any) -> None:
@@ -153,18 +171,16 @@ def _send(run: Any, artifact: Any) -> None:
     run.log_artifact(artifact)
 
 
-def _quoted(error: Exception) -> str:
-    return quotable(str(error) or type(error).__name__, os.environ.get("WANDB_API_KEY"))
-
-
-def _say(text: str) -> None:
+def _say(text: str, error: Exception | None = None) -> None:
+    cause = [quotable(str(error) or type(error).__name__, os.environ.get("WANDB_API_KEY"))] if error else []
     with suppress(OSError):  # the terminal may be gone
-        print(text, flush=True)
+        print(text, *cause, flush=True)
 
 
 if __name__ == "__main__":
-    with ThreadPoolExecutor(1) as reader:
-        try:
-            follow(json.loads(sys.stdin.buffer.readline()), reader.submit(sys.stdin.buffer.read))
-        except Exception as failure:
-            _say(f"W&B may lack part of this run; run the same command again to send it. {_quoted(failure)}")
+    ending: Future[bytes] = Future()
+    watch_parent(ending.set_result)
+    try:
+        follow(Path(sys.argv[1]).resolve(), Path(sys.argv[2]), json.loads(sys.argv[3]), int(sys.argv[4]), ending)
+    except Exception as failure:
+        _say("W&B may lack part of this run; run the same command again to send it.", failure)

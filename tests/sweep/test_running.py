@@ -1,15 +1,17 @@
 import json
 import shutil
+import signal
 import sys
 from collections import Counter
 
 import numpy as np
 import polars as pl
+import psutil
 import pytest
 
 from puppeteer import Router
 from puppeteer.cli.main import main
-from puppeteer.cli.sweep import local, worker
+from puppeteer.cli.sweep import running, worker
 from puppeteer.cli.sweep.folder import Run
 from puppeteer.cli.sweep.summary import in_words, summary_of
 from puppeteer.recording.replay import read_recorded
@@ -17,7 +19,8 @@ from puppeteer.rollout.play import play
 from puppeteer.rollout.prepare import replay_for
 from scripts.loopback import Loopback
 from tests import pools
-from tests.live_envs import make_env, rightly, served
+from tests.live_envs import make_env, rightly, served, start, stored_calls, wait_until
+from tests.test_processes import has_ended
 
 LIVE = ["live=true", "online.pilot=12", "online.test_tasks=8", "online.rounds=2", "online.groups=4"]
 SIMULATED = ["simulation.pilot=4", "simulation.rounds=1", "simulation.groups=2", "simulation.test_tasks=2"]
@@ -145,11 +148,29 @@ def test_a_killed_process_takes_no_other_with_it(sweep, summary, monkeypatch, ou
         "if sys.argv[2] == '1': sign.touch(); sys.exit(3)\n"
         "for _ in range(6000): os.kill(os.getpid(), 9) if sign.exists() else time.sleep(0.01)"
     )
-    monkeypatch.setattr(local, "worker_command", lambda out: [sys.executable, "-c", program, str(out)])
+    monkeypatch.setattr(running, "worker_command", lambda out: [sys.executable, "-c", program, str(out)])
     assert sweep("seed=0,1", "launcher.jobs=2") == 1
     killed, other = (run["why"] for run in summary()["unranked"])
     assert "was killed" in killed
     assert "status 3" in other
+
+
+@pytest.mark.parametrize(
+    "stop", [signal.SIGKILL, *(pytest.param(one, marks=pytest.mark.slow) for one in (signal.SIGTERM, signal.SIGINT))]
+)
+def test_a_live_sweep_that_is_killed_stops_paying_and_keeps_what_it_paid_for(tmp_path, stop):
+    with Loopback(rightly, latency=0.5) as server:
+        env = make_env(tmp_path / "env", served(server.url, price={"call": 1}), tasks=400)
+        settings = [f"env={env.folder}", f"out={tmp_path / 'out'}", "live=true", "max_spend=1000", "concurrency=4"]
+        parent = start("train", "-m", "seed=0,1", *settings)
+        wait_until(lambda: server.requests >= 8)
+        [child] = psutil.Process(parent.pid).children()
+        parent.send_signal(stop)
+        paid = server.requests
+        parent.communicate()
+        wait_until(lambda: has_ended(child))
+    assert server.requests <= paid + 4
+    assert stored_calls(env) == server.requests
 
 
 @pytest.mark.slow

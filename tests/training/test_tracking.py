@@ -9,15 +9,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 from wandb.proto.wandb_internal_pb2 import Record
 
 from puppeteer import Router
 from puppeteer.cli.main import main
 from puppeteer.training import run_folder, tracking
-from puppeteer.training.following import NewRounds
 from puppeteer.training.run_folder import Progress
+from puppeteer.training.wandb_follower import json_lines
 from tests import pools
+from tests.live_envs import start, wait_until
+from tests.test_processes import has_ended
 from tests.training.stand_in_wandb import StandInWandb
 
 KEY = "0123456789abcdef0123456789abcdef01234567"
@@ -203,17 +206,21 @@ def test_a_refused_run_makes_no_wandb_run(env, tmp_path, server, capsys, monkeyp
     assert "needs the `wandb` extra" in capsys.readouterr().err
 
 
-def test_rounds_are_followed_once_through_torn_lines_and_cuts(tmp_path):
+@pytest.mark.slow
+def test_wandb_does_not_outlive_a_killed_run_even_in_an_outage(env, tmp_path, server):
+    server.failing = lambda path: True
+    trainer = start("train", f"env={env.folder}", f"out={tmp_path}", *FEW, "tracker.timeout=600")
+    wait_until(lambda: server.received)
+    children = psutil.Process(trainer.pid).children(recursive=True)
+    trainer.kill()
+    assert len(children) >= 2  # the follower, and W&B's own service
+    wait_until(lambda: all(map(has_ended, children)))
+    trainer.communicate()
+
+
+def test_only_whole_lines_of_a_growing_file_are_read(tmp_path):
     file = tmp_path / "metrics.jsonl"
-    rounds = NewRounds(file, after=1)
-
-    def after_writing(count, score, tail=""):
-        file.write_text("".join(json.dumps({"round": n + 1, "score": score}) + "\n" for n in range(count)) + tail)
-        return [metrics["round"] for metrics in rounds]
-
-    assert list(rounds) == []
-    assert after_writing(3, 0.5, '{"round": 4') == [2, 3]
-    assert after_writing(4, 0.5) == [4]
-    assert after_writing(6, 0.123456) == [5, 6]
-    assert after_writing(2, 0.5) == []
-    assert after_writing(7, 0.5) == [7]
+    assert list(json_lines(file)) == []
+    file.write_text('{"round": 1}\n{"round": 2}\n{"round": 3')
+    assert list(json_lines(file, skip=1)) == [{"round": 2}]
+    assert list(json_lines(file, skip=5)) == []  # a resumed run has cut the file back

@@ -31,36 +31,32 @@ class Point:
 
 def points_of(arguments: Sequence[str]) -> list[Point]:
     """The seed varies fastest."""
-    mistakes, fixed, axes = [], [], {}
+    mistakes, fixed, axes, points = [], [], {}, []
     for argument in arguments:
         key, equals, text = argument.partition("=")
         try:
-            values = _values(key, text) if equals else None
-        except PuppeteerError as error:
+            values = _values(key, text) if equals else []
+        except (PuppeteerError, HydraException, ValueError) as error:
             mistakes.append(f"{argument}: {error}")
             continue
         if key in axes:
             mistakes.append(f"{key} is given twice; list all its values once")
-        elif values and len(values) > 1:
+        elif len(values) > 1:
             axes[key] = values
         else:
             fixed.append(f"{key}={values[0]}" if values else argument)
-    keys = sorted(axes, key=lambda key: (key == "seed", key))
-    count, points = math.prod(map(len, axes.values())), []
-    try:
-        most = parse("train", Settings, [one for one in fixed if one.startswith("launcher")]).launcher.max_runs
-    except Mistakes:
-        most = Launcher().max_runs  # each run has those mistakes too
-    if count > most:
-        size = f"over {MOST_RUNS:,}" if count > MOST_RUNS else count
-        fix = f"sweep fewer values, or raise launcher.max_runs, to {MOST_RUNS:,} at the most"
-        mistakes.append(f"this sweep has {size} runs, and the limit is {most}; {fix}")
-    for chosen in islice(product(*(axes[key] for key in keys)), 1 if count > most else None):
+    keys, count = sorted(axes, key=lambda key: (key == "seed", key)), math.prod(map(len, axes.values()))
+    for chosen in product(*(axes[key] for key in keys)):
         swept = dict(zip(keys, chosen, strict=True))
         try:
             points.append(Point(swept, parse("train", Settings, [*fixed, *map("=".join, swept.items())])))
         except Mistakes as error:
             mistakes += error.found
+        if count > (most := (points[0].settings.launcher if points else Launcher()).max_runs):
+            size = f"over {MOST_RUNS:,}" if count > MOST_RUNS else count
+            fix = f"sweep fewer values, or raise launcher.max_runs, to {MOST_RUNS:,} at the most"
+            mistakes += [f"this sweep has {size} runs, and the limit is {most}; {fix}"] if points else []
+            break
     if mistakes:
         raise Mistakes("train", mistakes)
     return points
@@ -92,10 +88,7 @@ def _in_hydras_grammar(key: str, text: str) -> list[str]:
         return sweep.filter([choice.name for choice in groups_of("train").get(key, ())])
     if isinstance(sweep, ChoiceSweep | RangeSweep):
         sweep.shuffle = False  # it would list a range of any length
-        try:
-            return list(islice(override.sweep_string_iterator(), MOST_RUNS + 1))
-        except (HydraException, ValueError) as error:
-            raise PuppeteerError(str(error)) from error
+        return list(islice(override.sweep_string_iterator(), MOST_RUNS + 1))
     if override.is_sweep_override():
         raise PuppeteerError("an interval has no end of values; list some, or write range(start,stop,step)")
     return [text]

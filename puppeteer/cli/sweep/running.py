@@ -1,12 +1,27 @@
 """`puppeteer train -m`: plan the runs, start those that are not finished, and print the summary."""
 
 import logging
+import sys
+import time
 from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from subprocess import Popen
 
 from puppeteer.cli.sweep import slurm
-from puppeteer.cli.sweep.folder import OUTCOME, SUMMARY_TEXT, check_free, write_plan
+from puppeteer.cli.sweep.folder import (
+    LOG,
+    OUTCOME,
+    SUMMARY_TEXT,
+    Plan,
+    Run,
+    check_free,
+    read_outcome,
+    write_outcome,
+    write_plan,
+)
 from puppeteer.cli.sweep.grid import points_of
-from puppeteer.cli.sweep.local import run_here
+from puppeteer.processes import child_process
 from puppeteer.router.errors import PuppeteerError
 
 log = logging.getLogger(__name__)
@@ -37,7 +52,7 @@ def run_sweep(arguments: Sequence[str]) -> None:
         if calling and launcher.jobs > 1:
             log.info("These runs call models, so they go one at a time and share their calls")
         if launcher.kind == "slurm" and plan.pending:
-            job = slurm.submit(out, len(plan.pending), launcher, calling)
+            job = slurm.submit(out, worker_command(out), len(plan.pending), launcher, calling)
             print(f"Slurm job {job} has {len(plan.pending)} runs. As they end, they update {out / SUMMARY_TEXT}.")
             print(f"Run this command again to see it, or to resume. `scancel {job}` stops them.")
             return
@@ -48,3 +63,42 @@ def run_sweep(arguments: Sequence[str]) -> None:
         raise PuppeteerError(
             f"{len(left)} of {len(plan.runs)} runs did not finish; run the same command again to go on"
         )
+
+
+def worker_command(out: Path) -> list[str]:
+    """The command of one run, up to its place among the pending runs."""
+    return [sys.executable, "-P", "-u", "-m", "puppeteer.cli.sweep.worker", str(out)]
+
+
+def run_here(out: Path, plan: Plan, jobs: int) -> None:
+    """Each run is a process of its own, so one that crashes or is killed takes no other with it."""
+    waiting = list(enumerate(plan.runs[index] for index in plan.pending))
+    running: dict[Popen[bytes], tuple[Run, ExitStack]] = {}
+    with ExitStack() as children:
+        while waiting or running:
+            while waiting and len(running) < jobs:
+                place, run = waiting.pop(0)
+                log.info("Run %d of %d: %s", place + 1, len(plan.pending), out / run.name)
+                own = children.enter_context(ExitStack())  # closed as the run ends, to free its file and its pipe
+                output = own.enter_context((out / run.name / LOG).open("ab"))
+                running[own.enter_context(child_process([*worker_command(out), str(place), "child"], output))] = (
+                    run,
+                    own,
+                )
+            time.sleep(0.05)
+            for process in [process for process in running if process.poll() is not None]:
+                run, own = running.pop(process)
+                own.close()
+                _report(out, run, process.returncode)
+
+
+def _report(out: Path, run: Run, status: int) -> None:
+    if read_outcome(out, run)["state"] == "unfinished":
+        killed = "its process was killed, as happens when memory runs out; try a lower launcher.jobs"
+        write_outcome(out, run, "failed", why=killed if status == -9 else f"its process ended with status {status}")
+    if status:
+        log.warning("%s failed: %s", run.name, read_outcome(out, run).get("why", "see its log"))
+    elif run.settings["tracker"]["kind"] == "wandb":  # or no one would learn that a run was not sent
+        said = (out / run.name / LOG).read_text("utf-8", "replace").splitlines()
+        for line in [line for line in said if line.startswith("W&B")][-1:]:
+            log.info("  %s", line)

@@ -9,7 +9,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from puppeteer.cli.sweep.local import worker_command
 from puppeteer.cli.sweep.settings import Launcher
 from puppeteer.extras import needs
 from puppeteer.router.errors import PuppeteerError
@@ -34,8 +33,8 @@ def queued(out: Path) -> list[str]:
     return sorted(set(asked.stdout.split()))
 
 
-def submit(out: Path, count: int, launcher: Launcher, calling: bool) -> str:
-    """Return the id of the job array."""
+def submit(out: Path, worker: list[str], count: int, launcher: Launcher, calling: bool) -> str:
+    """Submit `count` jobs, each of which runs `worker` with its index. Return the id of the job array."""
     from submitit import SlurmExecutor
     from submitit.core.utils import FailedJobError, FailedSubmissionError
 
@@ -59,7 +58,7 @@ def submit(out: Path, count: int, launcher: Launcher, calling: bool) -> str:
         stderr_to_stdout=True,
         use_srun=False,
     )
-    command = f'cd {shlex.quote(str(Path.cwd()))} && exec {shlex.join(worker_command(out))} "$SLURM_ARRAY_TASK_ID"'
+    command = f'cd {shlex.quote(str(Path.cwd()))} && exec {shlex.join(worker)} "$SLURM_ARRAY_TASK_ID"'
     try:
         return executor._submit_command(command).job_id
     except (FailedJobError, FailedSubmissionError) as error:

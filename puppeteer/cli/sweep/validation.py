@@ -17,7 +17,7 @@ from puppeteer.tasks.task import pilot_of
 from puppeteer.training.settings import TrainSettings
 
 
-def standing(settings: TrainSettings, env: Environment, folder: Path) -> dict[str, Any]:
+def validation_figures(settings: TrainSettings, env: Environment, folder: Path) -> dict[str, Any]:
     """`validation` and the `yardstick` that runs must share to be compared by it, or else `why` there is none."""
     if settings.folds:
         return {"why": "folds= measures on every task, the test split included, and leaves none to rank on"}
