@@ -1,26 +1,25 @@
 """Reading a chat-completions response: either a reply with its bill, or a classified failure."""
 
 import json
+import logging
 import math
-import re
-import time
 from collections.abc import Mapping
-from email.utils import parsedate_to_datetime
+from functools import cache
 from typing import Any
 
-from puppeteer.models.failures import Rejected, Transient
+from puppeteer.models.http_errors import classify, field_of, wait_asked
 from puppeteer.models.keys import quotable
 from puppeteer.models.tokens import likely_prompt_tokens, likely_tokens, most_completion_tokens
-from puppeteer.models.types import Reply, Request
-from puppeteer.router.errors import PuppeteerError
+from puppeteer.models.types import Finish, Reply, Request
+from puppeteer.router.messages import ToolCall
 
-_OVERFLOW = re.compile(r"context[ _](length|size|window)|max.model.len|(prompt|input) is too long", re.I)
-_UNKNOWN_MODEL = re.compile(
-    r"model_not_found|(invalid|unknown|not a valid) model|model.{0,200}(not found|not exist)|pinned to", re.I
-)
-_BAD_SETTING = re.compile(r"unsupported|not supported|unrecognized|unknown (field|param|name)", re.I)
-_NO_SCHEMAS = re.compile(r"response_format|json_schema", re.I)
-_BAD_KEY = re.compile(r"api[ _]key", re.I)
+log = logging.getLogger(__name__)
+
+# Providers' finish reasons, in lower case and without the detail that Gemini adds after a colon.
+_COMPLETE = {"stop", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls", "tool_use", "function_call"}
+_CUT_OFF = {"length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
+_DECLINED = {"content_filter", "content_filtered", "refusal", "safety", "recitation", "blocklist", "prohibited_content"}
+_INTERRUPTED = {"error", "abort", "aborted", "insufficient_system_resource"}
 
 
 def read_response(
@@ -31,95 +30,122 @@ def read_response(
         body = json.loads(content)
     except (ValueError, RecursionError):
         body = None
-    if status == 200 and not _field(body, "error") and (reply := _reply(request, body)):
+    if isinstance(body, list) and body:  # Gemini puts its error in a list
+        body = body[0]
+    if status == 200 and not field_of(body, "error") and (reply := _reply(request, body)):
         return reply
-    error = _field(body, "error") or body
-    words = _field(error, "message") or _field(error, "detail") or error or content.decode(errors="replace")
-    said = f"HTTP {status}: {quotable(str(words), key) or 'an empty body'}"
-    raise _failure(status, said, f"{_field(error, 'code')} {_field(error, 'type')} {said}", headers, place)
+    error = field_of(body, "error") or body
+    words = str(field_of(error, "message") or field_of(error, "detail") or error or content.decode(errors="replace"))
+    if status == 400 and (reply := _reply_in_error(request, error, words)):
+        return reply
+    said = f"HTTP {status}: {quotable(words, key) or 'an empty body'}"
+    raise classify(status, error, said, wait_asked(headers, error), place)
 
 
-def _failure(status: int, said: str, signs: str, headers: Mapping[str, str], place: str) -> Exception:
-    if status in (401, 403) or (status == 400 and _BAD_KEY.search(signs)):
-        return PuppeteerError(f"{place} refused the key ({said}); check api_key_env and the variable that it names")
-    if status == 402 or "insufficient_quota" in signs:
-        return PuppeteerError(f"{place} says that the account is out of credit ({said}); add some and run again")
-    if status == 413 or (status != 429 and _OVERFLOW.search(signs)):
-        return Rejected(
-            f"{place}: the prompt and max_tokens do not fit the model's context ({said}); "
-            "shorten the prompt, lower max_tokens or last_k, or serve a longer context"
-        )
-    if status in (200, 408, 409, 425, 429) or status >= 500:
-        # A gateway that garbles a reply, or tires of waiting for one, has usually let the model write it.
-        return Transient(said, wait=_retry_after(headers), maybe_billed=status in (200, 504, 524))
-    if status in (404, 405) or _UNKNOWN_MODEL.search(signs):
-        return PuppeteerError(
-            f"{place} does not know the model or the path ({said}); check `name`, and that base_url ends as the "
-            "server's documentation says, usually in /v1"
-        )
-    if status < 400:
-        return PuppeteerError(f"{place} gave {said}. Redirects are not followed; put the final address in base_url")
-    if "max_completion_tokens" in said and _BAD_SETTING.search(signs):
-        return PuppeteerError(f"{place} refused max_tokens ({said}); set `max_tokens_as: max_completion_tokens`")
-    if _NO_SCHEMAS.search(said):
-        return PuppeteerError(f"{place} refused a schema ({said}); set `constrained: false`, and replies are repaired")
-    if status == 422 or _BAD_SETTING.search(signs):
-        return PuppeteerError(f"{place} refused a setting ({said}); change it where the agent is defined")
-    return Rejected(f"{place} refused a prompt ({said})")
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    value = headers.get("retry-after", "")
-    try:
-        seconds = (
-            float(value) if re.fullmatch(r"[\d.]+", value) else parsedate_to_datetime(value).timestamp() - time.time()
-        )
-    except ValueError:
-        return None
-    return max(0.0, seconds)
-
-
-def _field(body: Any, *path: str) -> Any:
-    for name in path:
-        body = body.get(name) if isinstance(body, dict) else None
-    return body
-
-
-def _count(usage: Any, *path: str) -> int:
-    value = _field(usage, *path)
-    return math.ceil(value) if isinstance(value, int | float) and 0 < value < 2**40 else 0
+def _reply_in_error(request: Request, error: Any, words: str) -> Reply | None:
+    """Some providers run the model and then report what it wrote as a bad request. A retry would pay for it again."""
+    if "could not finish the message" in words.lower():  # OpenAI's reasoning models, when they run out of tokens
+        return _billed(request, None, "", "length")
+    if field_of(error, "code") in ("json_validate_failed", "tool_use_failed"):  # Groq
+        written = str(field_of(error, "failed_generation") or "")
+        if written.startswith("max completion tokens reached"):
+            return _billed(request, None, "", "length")
+        return _billed(request, None, written, "error")
+    return None
 
 
 def _reply(request: Request, body: Any) -> Reply | None:
-    choices = _field(body, "choices")
+    """None if the response holds no result, so that the call is tried again."""
+    choices, usage = field_of(body, "choices"), field_of(body, "usage")
     choice = choices[0] if isinstance(choices, list) and choices else None
-    message, reason = _field(choice, "message"), _field(choice, "finish_reason")
-    if not isinstance(message, dict) or not message or reason in ("error", "abort") or _field(choice, "error"):
-        return None
-    text = message.get("content") or ""
+    message = field_of(choice, "message")
+    reason = str(field_of(choice, "finish_reason") or "").partition(":")[0].lower()
+    text = field_of(message, "content") or ""
     if isinstance(text, list):
-        text = "".join(str(part.get("text") or "") for part in text if _field(part, "type") == "text")
-    if not isinstance(text, str):
+        text = "".join(str(part.get("text") or "") for part in text if field_of(part, "type") == "text")
+    if reason in _INTERRUPTED or field_of(choice, "error") or not isinstance(text, str):
         return None
-    thought = str(message.get("reasoning") or message.get("reasoning_content") or "")
+    thought = str(field_of(message, "reasoning") or field_of(message, "reasoning_content") or "")
+    tool_calls = _tool_calls(field_of(message, "tool_calls"))
+    if not reason and _count(usage, "completion_tokens") >= most_completion_tokens(request):
+        reason = "length"  # some servers never give a reason
+    finish = "error" if field_of(message, "refusal") else _finish(reason)
+    worked = text or thought or tool_calls or _count(usage, "prompt_tokens") or _count(usage, "completion_tokens")
+    if finish == "stop" and not (worked and isinstance(message, dict)):
+        return None
+    return _billed(request, usage, text, finish, thought, tool_calls)
 
-    usage = body.get("usage")
-    prompt, completion = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
+
+def _finish(reason: str) -> Finish:
+    if not reason or reason in _COMPLETE:
+        return "stop"
+    if reason in _CUT_OFF:
+        return "length"
+    if reason not in _DECLINED:
+        _warn_once(quotable(reason))
+    return "error"
+
+
+@cache
+def _warn_once(reason: str) -> None:
+    log.warning('A reply ended with the unknown finish reason "%s"; such replies are kept, with no answer', reason)
+
+
+def _tool_calls(listed: Any) -> tuple[ToolCall, ...]:
+    calls: list[ToolCall] = []
+    for index, call in enumerate(listed if isinstance(listed, list) else ()):
+        if name := field_of(call, "function", "name"):
+            given = field_of(call, "function", "arguments") or "{}"
+            arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+            call_id = str(call.get("id") or f"call_{index}")
+            calls.append({"id": call_id, "type": "function", "function": {"name": str(name), "arguments": arguments}})
+    return tuple(calls)
+
+
+def _count(usage: Any, *path: str) -> int:
+    value = field_of(usage, *path)
+    return math.ceil(value) if isinstance(value, int | float) and 0 < value < 2**40 else 0
+
+
+def _prompt_counts(usage: Any) -> tuple[int, int, int]:
+    """All of the prompt's tokens, those read from the cache, and those written to it."""
+    prompt, details = _count(usage, "prompt_tokens"), field_of(usage, "prompt_tokens_details")
+    read = (
+        _count(details, "cached_tokens")
+        or _count(usage, "prompt_cache_hit_tokens")
+        or _count(usage, "cache_read_input_tokens")
+    )
+    written = _count(details, "cache_write_tokens") or _count(usage, "cache_creation_input_tokens")
+    # Gateways to Anthropic may keep its habit of leaving these out of the prompt's count.
+    if read > prompt:
+        prompt += read
+    if read + written > prompt:
+        prompt += written
+    return prompt, read, written
+
+
+def _billed(
+    request: Request, usage: Any, text: str, finish: Finish, thought: str = "", tool_calls: tuple[ToolCall, ...] = ()
+) -> Reply:
+    """Counts that the server did not give are estimated."""
+    prompt, cache_read, cache_written = _prompt_counts(usage)
+    completion = _count(usage, "completion_tokens")
     if prompt:  # some providers bill reasoning but leave it out of completion_tokens; their total has it
         completion = max(completion, _count(usage, "total_tokens") - prompt)
-    estimated = not prompt or not completion
-    prompt = prompt or likely_prompt_tokens(request)
-    most = most_completion_tokens(request)
-    completion = completion or (most if reason == "length" else min(most, likely_tokens(thought + text)))
-    cached = _count(usage, "prompt_tokens_details", "cached_tokens") or _count(usage, "prompt_cache_hit_tokens")
-    reasoning = _count(usage, "completion_tokens_details", "reasoning_tokens")
-    declined = reason == "content_filter" or message.get("refusal")
+    written = thought + text + (json.dumps(tool_calls, ensure_ascii=False) if tool_calls else "")
+    blocked = prompt and finish == "error" and not written  # so no output tokens is a true count
+    estimated = not blocked and not (prompt and completion)
+    if estimated and not completion:
+        most = most_completion_tokens(request)
+        completion = most if finish == "length" else min(most, likely_tokens(written))
     return Reply(
         text,
-        prompt,
-        completion,
-        min(cached, prompt),
-        min(reasoning, completion),
-        "length" if reason == "length" else "error" if declined else "stop",
-        estimated,
+        prompt_tokens=prompt or likely_prompt_tokens(request),
+        completion_tokens=completion,
+        cached_tokens=cache_read,
+        reasoning_tokens=min(_count(usage, "completion_tokens_details", "reasoning_tokens"), completion),
+        finish=finish,
+        estimated=estimated,
+        cache_write_tokens=cache_written,
+        tool_calls=tool_calls,
     )

@@ -2,9 +2,11 @@
 
 import asyncio
 import inspect
+import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
+from dataclasses import replace
 
 from puppeteer.models.failures import Transient
 from puppeteer.models.keys import quotable
@@ -24,7 +26,7 @@ class FunctionModel:
         self._threads = ThreadPoolExecutor(4096, thread_name_prefix="callable")
 
     async def complete(self, request: Request) -> Reply:
-        messages = deepcopy(list(request.messages))
+        messages, started = deepcopy(list(request.messages)), time.monotonic()
         try:
             async with asyncio.timeout(self.timeout):
                 result = await asyncio.get_running_loop().run_in_executor(self._threads, self.function, messages)
@@ -34,11 +36,11 @@ class FunctionModel:
             raise
         except Exception as error:
             raise Transient(f"the function raised {quotable(repr(error))}", maybe_billed=True) from error
-        if isinstance(result, Reply):
-            return result
-        if not isinstance(result, str):
+        if isinstance(result, str):
+            result = Reply(result, likely_prompt_tokens(request), likely_tokens(result), estimated=True)
+        if not isinstance(result, Reply):
             raise PuppeteerError(f"{self.label}: the function returned {type(result).__name__}; return str or Reply")
-        return Reply(result, likely_prompt_tokens(request), likely_tokens(result), estimated=True)
+        return replace(result, seconds=time.monotonic() - started) if result.seconds is None else result
 
     async def aclose(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

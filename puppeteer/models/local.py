@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from puppeteer.extras import needs
@@ -85,6 +87,8 @@ class LocalModel:
             except PuppeteerError as error:  # one long prompt must not fail the rest of its batch
                 results[i] = error
         if prompts:
+            started = time.monotonic()
             replies = self._decoder.generate([requests[i] for i in prompts], list(prompts.values()))
-            results.update(zip(prompts, replies, strict=True))
+            seconds = time.monotonic() - started  # each call waits for its whole batch
+            results.update((i, replace(reply, seconds=seconds)) for i, reply in zip(prompts, replies, strict=True))
         return [results[i] for i in range(len(requests))]

@@ -5,7 +5,7 @@ import json
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import aiohttp
@@ -83,7 +83,8 @@ class RemoteModel:
         try:
             response = await self._post(replica, request)
             place = f"{self.label} at {replica.url}"
-            return read_response(request, response.status_code, response.headers, response.content, place, self._key)
+            reply = read_response(request, response.status_code, response.headers, response.content, place, self._key)
+            return replace(reply, seconds=time.monotonic() - now)
         except Transient:
             replica.failed_at = time.monotonic()
             raise
@@ -91,8 +92,9 @@ class RemoteModel:
             replica.in_flight -= 1
 
     async def _post(self, replica: _Replica, request: Request) -> httpx2.Response:
-        body = {name: value for name, value in request.sampling.items() if name != "max_tokens"}
+        body = {name: value for name, value in (request.sampling | request.wire).items() if name != "max_tokens"}
         body |= {"model": self.name, "messages": request.messages, self.max_tokens_as: most_completion_tokens(request)}
+        body["stream"] = False  # some gateways stream unless they are told not to
         try:
             async with asyncio.timeout(self.timeout):  # over the whole attempt, so a trickle cannot outlast it
                 return await replica.client.post(

@@ -16,26 +16,30 @@ class Price(Section):
     input: NonNegativeFloat = 0  # per million prompt tokens
     output: NonNegativeFloat = 0  # per million completion tokens, reasoning included
     cached: NonNegativeFloat | None = None  # per million cached prompt tokens; `input` if not given
+    cache_write: NonNegativeFloat | None = None  # per million prompt tokens put into the cache; `input` if not given
     call: NonNegativeFloat = 0  # per call
     parameters: NonNegativeFloat = 0  # in billions: a call costs this times its tokens, in millions
 
-    def of_tokens(self, prompt: Any, completion: Any, cached: Any = 0) -> Any:
+    def of_tokens(self, prompt: Any, completion: Any, cached: Any = 0, written: Any = 0) -> Any:
         """The cost of one call, or of an array of calls."""
         cached_price = self.input if self.cached is None else self.cached
-        billed = (prompt - cached) * self.input + cached * cached_price + completion * self.output
+        write_price = self.input if self.cache_write is None else self.cache_write
+        billed = (prompt - cached - written) * self.input + cached * cached_price + written * write_price
+        billed = billed + completion * self.output
         return self.call + (billed + (prompt + completion) * self.parameters) / 1e6
 
     def of(self, reply: Reply) -> float:
-        return float(self.of_tokens(reply.prompt_tokens, reply.completion_tokens, reply.cached_tokens))
+        cache = reply.cached_tokens, reply.cache_write_tokens
+        return float(self.of_tokens(reply.prompt_tokens, reply.completion_tokens, *cache))
 
     def most(self, request: Request) -> float:
         """The most that a call can cost, known before it is made."""
         prompt, completion = most_prompt_tokens(request), most_completion_tokens(request)
-        return float(max(self.of_tokens(prompt, completion, cached) for cached in (0, prompt)))
+        return float(max(self.of_tokens(prompt, completion, *cache) for cache in ((0, 0), (prompt, 0), (0, prompt))))
 
     @property
     def is_money(self) -> bool:
-        return bool(self.input or self.output or self.cached or self.call)
+        return bool(self.input or self.output or self.cached or self.cache_write or self.call)
 
 
 class Limits(Section):

@@ -8,15 +8,20 @@ from typing import Any, Literal, Protocol
 
 from puppeteer.router.messages import Conversation, ToolCall
 
+# Complete, cut off, or a result with no answer in it: a model declined, or a tool ran and failed.
+Finish = Literal["stop", "length", "error"]
+
 
 @dataclass(frozen=True)
 class Request:
-    """One call. Everything here is in its key; a model's address, timeout and price are not here."""
+    """One call. Everything here but `wire` is in its key; a model's address, timeout and price are not here."""
 
     model: str  # the model's own name, as its server knows it, or `tool:<name>`
     messages: Conversation
     sampling: dict[str, Any] = field(default_factory=dict)  # only the settings that were given, such as `tools`
     sample: int = 0
+    # Settings of `sampling` in the form that servers are sent, which can change without orphaning stored calls.
+    wire: dict[str, Any] = field(default_factory=dict, compare=False)
 
     @cached_property
     def key(self) -> bytes:
@@ -34,7 +39,7 @@ class Reply:
     completion_tokens: int = 0  # includes reasoning_tokens
     cached_tokens: int = 0
     reasoning_tokens: int = 0
-    finish: Literal["stop", "length", "error"] = "stop"  # error: a tool ran and failed, which is a result too
+    finish: Finish = "stop"
     estimated: bool = False  # the server gave no token counts
     cache_write_tokens: int = 0  # prompt tokens that the server put into its cache
     tool_calls: tuple[ToolCall, ...] = ()

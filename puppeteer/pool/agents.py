@@ -16,7 +16,7 @@ from puppeteer.pool.spec import AgentSpec
 from puppeteer.router import Call, Step
 from puppeteer.router.answers.extraction import extract
 from puppeteer.router.answers.passages import visible, without_thoughts
-from puppeteer.router.workflows.pipeline.gate import for_decoding
+from puppeteer.router.workflows.pipeline.gate import for_decoding, for_key
 from puppeteer.tools.tool import Tool, load_tool
 
 # A request goes out with who answers it: a key of `models` in env.yaml, or `tool:<name>`.
@@ -57,11 +57,11 @@ class Agent:
             assert self.tool
             found = yield self.tool.backend, self.tool.request(call.prompt[-1][1])
             return Step(self.name, found.text if found.finish == "stop" else "", None, self.tool.price.of(found))
-        sampling = self.sampling
+        sampling, wire = self.sampling, {}
         if self.constrained and call.schema:
-            wanted = {"name": call.role, "strict": True, "schema": for_decoding(call.schema)}
-            sampling = sampling | {"response_format": {"type": "json_schema", "json_schema": wanted}}
-        reply = yield self.spec.model, Request(self.model_name, tuple(call.messages), sampling, call.sample)
+            sampling = sampling | _response_format(call.role, for_key(call.schema))
+            wire = _response_format(call.role, for_decoding(call.schema))
+        reply = yield self.spec.model, Request(self.model_name, tuple(call.messages), sampling, call.sample, wire)
         return Step(self.name, reply.text, None, self.price.of(reply), reply.tokens)
 
     def perform(self, question: str, read: Sequence[Step] = (), sample: int = 0) -> Performance:
@@ -88,6 +88,10 @@ class Agent:
         # The last number of a cut-off reply or of a traceback is not an answer.
         answer = extract(self.extractor, last.text) if self.answers and last.finish == "stop" else None
         return Step(self.name, "\n".join(parts), answer, cost, tokens)
+
+
+def _response_format(name: str, schema: dict[str, Any]) -> dict[str, Any]:
+    return {"response_format": {"type": "json_schema", "json_schema": {"name": name, "strict": True, "schema": schema}}}
 
 
 def load_agents(env: Environment) -> list[Agent]:

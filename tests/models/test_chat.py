@@ -31,7 +31,8 @@ def test_any_body_is_a_failure_or_a_reply_that_is_not_free(message, usage, reaso
         reply = read_response(request(), 200, {}, body, "m", None)
         assert isinstance(reply.text, str)
         assert 0 <= reply.cached_tokens <= reply.prompt_tokens
-        assert min(reply.prompt_tokens, reply.completion_tokens) > 0
+        assert reply.prompt_tokens > 0
+        assert reply.completion_tokens > 0 or (reply.finish, reply.text) == ("error", "")
 
 
 def test_retry_after_is_read_as_seconds_or_as_a_date():
@@ -47,6 +48,8 @@ def test_retry_after_is_read_as_seconds_or_as_a_date():
 def test_the_ceiling_covers_a_token_for_every_byte_and_a_full_reply():
     price = Price(input=1, cached=5, output=2)
     assert price.most(request("語" * 500, max_tokens=70)) >= price.of_tokens(1500, 70, 1500)
+    price = Price(input=1, cache_write=5)
+    assert price.most(request("語" * 500)) >= price.of_tokens(1500, 0, written=1500)
 
 
 @pytest.mark.parametrize(

@@ -69,9 +69,9 @@ def test_a_malformed_message_is_refused_with_its_fault(reply, fault):
         admit(reply, SCHEMA)
 
 
-def test_a_server_is_not_sent_limits_too_long_for_its_grammar():
-    sent = for_decoding(record(short=text(90), long=listing(text(8000), 2)))["properties"]
-    assert (sent["short"]["maxLength"], "maxLength" in sent["long"]["items"]) == (90, False)
+def test_a_server_is_sent_no_limits_and_every_field():
+    sent = for_decoding(record(maximum=text(90), long=listing(text(8000), 2)))["properties"]
+    assert sent == {"maximum": {"type": "string"}, "long": {"type": "array", "items": {"type": "string"}}}
 
 
 def mutated(value, data):

@@ -177,7 +177,7 @@ def test_only_the_settings_that_were_given_are_sent(tmp_path):
         step(make_env(tmp_path, served(server.url, max_tokens_as="max_completion_tokens"), agents))
     messages = list(request().messages)
     assert server.bodies == [
-        {"model": "m", "messages": messages, "max_completion_tokens": 9, "reasoning_effort": "low"}
+        {"model": "m", "messages": messages, "max_completion_tokens": 9, "reasoning_effort": "low", "stream": False}
     ]
 
 

@@ -5,7 +5,7 @@ and keys that it does not name are dropped, so a message is bounded in size and 
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...answers.passages import without_thoughts
@@ -15,7 +15,7 @@ Message = dict[str, Any]
 
 MAX_REPLY = 200_000  # characters
 _STARTS = 8  # opening braces that are tried, as prose before the object may hold some
-_GRAMMAR_LIMIT = 1000  # servers unroll a length limit into their grammar, and refuse a long one
+_SENT_KEYWORDS = ("type", "properties", "items", "required", "enum", "additionalProperties")
 _DECODER = json.JSONDecoder(strict=False)
 
 PERCENT: Schema = {"type": "integer", "minimum": 0, "maximum": 100}
@@ -54,13 +54,25 @@ def record(**fields: Schema) -> Schema:
 
 
 def for_decoding(schema: Schema) -> dict[str, Any]:
-    """The schema to send to a server. The gate still applies the limits that are left out."""
-    sent = {key: value for key, value in schema.items() if key != "maxLength" or value <= _GRAMMAR_LIMIT}
-    if "items" in sent:
-        sent["items"] = for_decoding(sent["items"])
-    if "properties" in sent:
-        sent["properties"] = {name: for_decoding(field) for name, field in sent["properties"].items()}
-    return sent
+    """The schema to send to a server. The gate still applies the limits that are left out.
+
+    Anthropic refuses limits on numbers and lists. With one on a text, xgrammar allows no newline, quote or backslash.
+    """
+    return _filtered(schema, lambda keyword, _: keyword in _SENT_KEYWORDS)
+
+
+def for_key(schema: Schema) -> dict[str, Any]:
+    """The schema as it stands in a call's key. This is part of the recording format, so it cannot change."""
+    return _filtered(schema, lambda keyword, value: keyword != "maxLength" or value <= 1000)
+
+
+def _filtered(schema: Schema, keep: Callable[[str, Any], bool]) -> dict[str, Any]:
+    kept = {keyword: value for keyword, value in schema.items() if keep(keyword, value)}
+    if "items" in kept:
+        kept["items"] = _filtered(kept["items"], keep)
+    if "properties" in kept:
+        kept["properties"] = {name: _filtered(field, keep) for name, field in kept["properties"].items()}
+    return kept
 
 
 def admit(reply: str, schema: Schema) -> Message:
