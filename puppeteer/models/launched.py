@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 import secrets
 import socket
 import subprocess
@@ -15,12 +16,15 @@ from pathlib import Path
 import httpx2
 
 from puppeteer.models.failures import Transient
+from puppeteer.models.keys import quotable
 from puppeteer.models.remote import RemoteModel
 from puppeteer.models.spec import VllmModel
 from puppeteer.models.types import Reply, Request
 from puppeteer.router.errors import PuppeteerError
 
 log = logging.getLogger(__name__)
+
+_RAISED = re.compile(r"\b\w*(?:Error|Exception): .+")
 
 
 class LaunchedModel:
@@ -30,6 +34,7 @@ class LaunchedModel:
         self.label, self.spec, self.folder, self._turn = label, spec, folder, turn
         self._key = secrets.token_urlsafe()  # other users of the machine can reach the port
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed in aclose)
+        self._explained = ""
         self._supervisor: subprocess.Popen[bytes] | None = None
         self._starting: asyncio.Task[str] | None = None
         self._remote: RemoteModel | None = None
@@ -80,20 +85,31 @@ class LaunchedModel:
                 await asyncio.sleep(0.2)
         raise PuppeteerError(
             f"{self.label}: the server was not ready after {self.spec.startup_timeout:g} s; "
-            f"raise startup_timeout if it was still loading. Its last output:\n{self._last_output()}"
+            f"raise startup_timeout if it was still loading. {self._explanation()}"
         )
 
     def _require_running(self) -> None:
         if self._supervisor and self._supervisor.poll() is not None:
             raise PuppeteerError(
-                f"{self.label}: the server stopped; check its `command` and `args`. "
-                f"Its last output:\n{self._last_output()}"
+                f"{self.label}: the server stopped; check its `command` and `args`. {self._explanation()}"
             )
 
-    def _last_output(self) -> str:
-        file = self._output.fileno()
-        text = os.pread(file, 4000, max(0, os.fstat(file).st_size - 4000)).decode(errors="replace")
-        return "\n".join(f"  {line}" for line in text.replace(self._key, "[key]").splitlines()[-20:])
+    def _explanation(self) -> str:
+        """The errors that the server logged, and where its whole log is kept."""
+        if not self._explained:
+            file = self._output.fileno()  # read in place, as the server may still write at the file's position
+            output = os.pread(file, os.fstat(file).st_size, 0).decode(errors="replace").replace(self._key, "[key]")
+            # vLLM ends with a long traceback that only says to look above, so the cause is seldom in the last lines.
+            causes = list(dict.fromkeys(_RAISED.findall(output)))[-5:]
+            lines = [quotable(line) for line in (*causes, *output.splitlines()[-3 if causes else -20 :])]
+            self._explained = "It wrote:" + "".join(f"\n  {line}" for line in dict.fromkeys(lines))
+            with (
+                suppress(OSError),  # a full disk must not hide the cause
+                tempfile.NamedTemporaryFile(prefix="puppeteer-server-", suffix=".log", delete=False) as kept,
+            ):
+                kept.write(output.encode())
+                self._explained += f"\nIts whole log is in {kept.name}"
+        return self._explained
 
     async def aclose(self) -> None:
         if self._starting:

@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ def launching(tmp_path, monkeypatch):
     program.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{Path(__file__).with_name("stand_in_server.py")}" "$@"')
     program.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     return lambda **settings: make_env(tmp_path, {"kind": "vllm", "name": "m; $x", "price": {}, **settings})
 
@@ -82,6 +84,22 @@ def test_a_server_that_dies_stops_the_run(launching):
 def test_a_server_that_does_not_start_is_explained(launching, settings, message):
     with pytest.raises(PuppeteerError, match=message):
         call(launching(**settings))
+
+
+def test_a_cause_far_above_the_last_lines_is_named_and_the_log_is_kept(launching):
+    cause = "ValueError: Free memory on device is less than desired GPU memory utilization"
+    script = f"echo '(EngineCore) ERROR {cause}'; echo $VLLM_API_KEY; seq 5000; echo RuntimeError: See above"
+    with pytest.raises(PuppeteerError, match=cause) as raised:
+        call(launching(command=["sh", "-c", script]))
+    kept = Path(str(raised.value).rpartition("whole log is in ")[2]).read_text().splitlines()
+    assert (len(kept), kept[1]) == (5003, "[key]")
+
+
+def test_a_server_is_started_with_its_share_of_the_card(launching, tmp_path):
+    models = {name: {"kind": "vllm", "name": name, "price": {}, "env": {"CUDA_VISIBLE_DEVICES": 0}} for name in "mn"}
+    env = make_env(tmp_path, models, {name: {"model": name} for name in models})
+    call(env)
+    assert started(env)["arguments"][-2:] == ["--gpu-memory-utilization", "0.450"]
 
 
 @pytest.mark.slow
