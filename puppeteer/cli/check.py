@@ -30,11 +30,11 @@ def run(settings: Settings) -> None:
 
     env = checked_environment(settings.env, mistakes_in_logs)
     file, argument = env.folder / "env.yaml", shlex.quote(f"env={settings.env}")
+    estimate = estimate_recording(env) if env.spec.tasks and not env.simulated else None
     recorded = (env.spec.outcomes or env.recording_path.exists()) and not env.spec.pipeline
     headroom = measure_headroom(read_recorded(env)) if recorded else None
     judged = headroom if headroom and headroom.tasks >= FEW_TASKS else None
-    estimate = estimate_recording(env) if env.spec.tasks and not env.simulated else None
-    keys = missing_keys(dict(env.spec)) if estimate and estimate.covered < estimate.tasks else []
+    keys = missing_keys(dict(env.spec)) if estimate and estimate.left else []
     paragraphs = [
         [f"{file} is valid{', apart from its keys' if keys else ''}.", *(f"Note: {note}." for note in cautions(env))],
         list(_roles(env, argument)),
@@ -128,7 +128,9 @@ def _amount(cost: float) -> str:
 
 def _outlook(estimate: "Estimate") -> Iterator[str]:
     yield f"{estimate.covered:,} of {estimate.tasks:,} tasks are fully recorded."
-    if estimate.covered == estimate.tasks:
+    if estimate.unscored:
+        yield f"{estimate.unscored:,} more have an answer that the grader gave no score; recording again will not help."
+    if not estimate.left:
         return
     if estimate.from_pilot:
         low, high = max(0, estimate.cost - estimate.margin), estimate.cost + estimate.margin
@@ -147,11 +149,11 @@ def _next(env: "Environment", estimate: "Estimate | None", judged: "Headroom | N
     from puppeteer.pool.backends import backend_terms
     from puppeteer.recording.estimate import estimate_recording
 
-    if estimate is None or estimate.covered == estimate.tasks:
+    if estimate is None or not estimate.left:
         if estimate or judged:
             yield f"Next: puppeteer train {argument}"
         return
-    if estimate.covered < PILOT_TASKS < estimate.tasks and not judged:
+    if estimate.tasks - estimate.left < PILOT_TASKS < estimate.tasks and not judged:
         cost = _amount(estimate_recording(env, PILOT_TASKS).cost)
         about = "about" if estimate.from_pilot else "up to about"
         yield f"Next, a pilot of {PILOT_TASKS} tasks, for {about} {cost}. The full recording uses its calls again."

@@ -19,6 +19,8 @@ class Settings(Section):
     """The most that this run may spend, in the prices' unit. Without it, paid models start only if you confirm."""
     limit: PositiveInt | None = None
     """Record only so many tasks, drawn from the whole file, as a pilot for `check`."""
+    allow_unreadable: bool = False
+    """Go on even if most replies hold no answer."""
 
 
 def run(settings: Settings) -> None:
@@ -29,7 +31,7 @@ def run(settings: Settings) -> None:
 
     env = load_environment(settings.env)
     max_spend = agreed_limit(env, settings.max_spend, lambda: estimate_recording(env, settings.limit).cost)
-    summary = asyncio.run(record(env, settings.concurrency, max_spend, settings.limit))
+    summary = asyncio.run(record(env, settings.concurrency, max_spend, settings.limit, None, settings.allow_unreadable))
     print(_account(summary))
     if summary.stopped:
         raise PuppeteerError(summary.stopped)

@@ -103,6 +103,7 @@ class _Served(LiveModel):
 class OpenAIModel(_Served):
     kind: Literal["openai"]
     base_url: Annotated[list[_BaseUrl], BeforeValidator(_listed), Field(min_length=1)]  # one, or a list of replicas
+    same_model_at: _BaseUrl | None = None  # says that this new base_url serves the model that was recorded
     api_key_env: Variable | None = None
     timeout: PositiveFloat = 300  # seconds for one attempt
     max_tokens_as: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"

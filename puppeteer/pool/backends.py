@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 
 from puppeteer.extras import needs
 from puppeteer.models.function import Function, FunctionModel
+from puppeteer.models.gpu_memory import OnCards, with_memory_shares
 from puppeteer.models.keys import read_key
 from puppeteer.models.local import LocalModel
+from puppeteer.models.origins import Origin, origin_of
 from puppeteer.models.spec import (
     CallableModel,
     Limits,
     LiveModel,
+    ModelSpec,
     OpenAIModel,
     Price,
     SimulatedModel,
@@ -37,6 +40,7 @@ class Terms:
     price: Price = field(default_factory=Price)
     limits: Limits = field(default_factory=Limits)
     paid: bool = False  # whether calling it may run up a bill
+    origin: Origin | None = None  # for a model that is known by its address
 
 
 def backend_terms(env: Environment, grading: bool = True) -> dict[str, Terms]:
@@ -44,7 +48,7 @@ def backend_terms(env: Environment, grading: bool = True) -> dict[str, Terms]:
     agents = env.spec.agents.values()
     models = {env.tasks_spec.judge_model if grading else None, *(agent.model for agent in agents)}
     terms = {
-        name: Terms(f"models.{name}", spec.price, spec, spec.paid)
+        name: Terms(f"models.{name}", spec.price, spec, spec.paid, origin_of(name, spec))
         for name, spec in env.spec.models.items()
         if name in models and isinstance(spec, LiveModel)
     }
@@ -64,18 +68,21 @@ async def open_backends(
     """Keys are read now, so a missing one stops a run before it pays. Servers and weights wait for the first call."""
     turn = asyncio.Lock()
     backends = {}
+    specs: dict[str, ModelSpec] = {name: spec for name, spec in env.spec.models.items() if name in used}
+    specs |= with_memory_shares({name: spec for name, spec in specs.items() if isinstance(spec, OnCards)})
     async with AsyncExitStack() as stack:
         for name, terms in used.items():
             if name.startswith("tool:"):
                 backends[name] = _tool(env, env.spec.tool(name.removeprefix("tool:")), terms.label)
             else:
-                backends[name] = _model(env, name, terms.label, callables, turn)
+                backends[name] = _model(env, name, specs[name], terms.label, callables, turn)
             stack.push_async_callback(backends[name].aclose)
         yield backends
 
 
-def _model(env: Environment, name: str, label: str, callables: Mapping[str, Function], turn: asyncio.Lock) -> Model:
-    spec = env.spec.models[name]
+def _model(
+    env: Environment, name: str, spec: ModelSpec, label: str, callables: Mapping[str, Function], turn: asyncio.Lock
+) -> Model:
     if isinstance(spec, OpenAIModel):
         from puppeteer.models.remote import RemoteModel  # the client takes a second to import
 

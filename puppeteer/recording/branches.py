@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 from puppeteer.pool.spec import AgentSpec, WorkflowSpec
 from puppeteer.router import Step
+from puppeteer.router.errors import PuppeteerError
+
+MOST_STEPS = 20_000  # of one task, that `record` and `check` take on
 
 
 class Branch(NamedTuple):
@@ -30,14 +33,19 @@ def open_branches(
     agents: Sequence[AgentSpec], workflow: WorkflowSpec, known: Mapping[Branch, Step | None]
 ) -> list[Branch]:
     """The steps that can follow from the `known` ones and are not among them. None marks a step with no reply."""
-    found = [Branch(a, n) for a, agent in enumerate(agents) if agent.reads == "task" for n in range(agent.calls)]
+    return [branch for branch in dict.fromkeys(_reachable(agents, workflow, known)) if branch not in known]
+
+
+def _reachable(
+    agents: Sequence[AgentSpec], workflow: WorkflowSpec, known: Mapping[Branch, Step | None]
+) -> Iterator[Branch]:
+    yield from (Branch(a, n) for a, agent in enumerate(agents) if agent.reads == "task" for n in range(agent.calls))
     drafts = [branch for branch, step in known.items() if step and step.answer and branch.level < workflow.depth]
     for a, agent in enumerate(agents):
         if agent.reads == "latest":
-            found += [Branch(a, 0, (draft,)) for draft in drafts if _calls_in_chain(draft, a) < agent.calls]
+            yield from (Branch(a, 0, (draft,)) for draft in drafts if _calls_in_chain(draft, a) < agent.calls)
     if any(agent.reads == "steps" for agent in agents):
-        found += _sequels(agents, workflow, known, ())
-    return [branch for branch in dict.fromkeys(found) if branch not in known]
+        yield from _sequels(agents, workflow, known, ())
 
 
 def walk(
@@ -49,6 +57,23 @@ def walk(
         for branch in branches:
             known[branch] = take(branch, branch.steps_read(known))
     return known
+
+
+def count_steps(agents: Sequence[AgentSpec], workflow: WorkflowSpec) -> int:
+    """The most steps that one task can have. More than MOST_STEPS are refused, without counting them all."""
+    known: dict[Branch, Step | None] = {}
+    while True:
+        before, answered = len(known), dict(known)
+        for branch in _reachable(agents, workflow, answered):
+            known[branch] = Step("", "", "an answer", 0)
+            if len(known) > MOST_STEPS:
+                raise PuppeteerError(
+                    f"at workflow.depth {workflow.depth}, these agents can take more than {MOST_STEPS:,} different "
+                    "steps on each task, which is too many to record; lower workflow.depth or workflow.last_k, "
+                    "or have fewer agents with `reads: steps`"
+                )
+        if len(known) == before:
+            return before
 
 
 def _calls_in_chain(branch: Branch, agent: int) -> int:

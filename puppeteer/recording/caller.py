@@ -94,6 +94,8 @@ class Caller:
         """
         if concurrency < 1:
             raise PuppeteerError(f"concurrency must be 1 or more, not {concurrency}")
+        if store:
+            store.check_origins(terms.values())
         self.store, self.terms, self.max_spend = store, terms, max_spend
         self.calls_made = 0  # new replies, from tools too
         self.calls_estimated = 0  # those among them whose tokens the server did not report

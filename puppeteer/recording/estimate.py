@@ -7,6 +7,7 @@ from functools import partial
 from statistics import fmean, stdev
 
 from scipy.special import stdtrit
+from tqdm import tqdm
 
 from puppeteer.graders import Grader
 from puppeteer.models.tokens import likely_prompt_tokens, most_completion_tokens
@@ -15,7 +16,7 @@ from puppeteer.pool.agents import Agent, load_agents
 from puppeteer.pool.backends import Terms, backend_terms
 from puppeteer.pool.environment import Environment
 from puppeteer.pool.pipelines import fixed_policies, pipeline_agents
-from puppeteer.recording.branches import Branch, walk
+from puppeteer.recording.branches import Branch, count_steps, walk
 from puppeteer.recording.replay import replay
 from puppeteer.recording.runner import advance_by
 from puppeteer.recording.store import Store
@@ -27,6 +28,7 @@ from puppeteer.tasks.task import Task, pilot_of
 
 SMALLEST_PILOT = 10  # fully recorded tasks
 SAMPLE = 50  # tasks whose calls are imagined, where there is no pilot
+_SAMPLE_STEPS = 2000  # fewer tasks are imagined if they would have more steps than this
 _PILOT_LOOKED_FOR = 200  # among so many tasks
 _TOOL_TOKENS = 1000  # an imagined tool's output
 
@@ -34,13 +36,19 @@ _TOOL_TOKENS = 1000  # an imagined tool's output
 @dataclass(frozen=True)
 class Estimate:
     tasks: int
-    covered: int  # tasks with every step recorded
+    covered: int  # tasks with every step recorded and scored
+    unscored: int  # tasks that lack no call, but have a step on which the grader reached no verdict
     from_pilot: bool  # if not, every reply is taken to fill its max_tokens and to differ from all others
     calls: dict[str, float]  # still to make, by back end
     costs: dict[str, float]
     per_task: float = 0.0  # the cost of all the calls of a typical task
     margin: float = 0.0  # from a pilot: half the width of the 95% interval of `cost`
     spent: float = 0.0  # what the recorded calls cost, at today's prices
+
+    @property
+    def left(self) -> int:
+        """The tasks that `record` still has calls to make for."""
+        return self.tasks - self.covered - self.unscored
 
     @property
     def cost(self) -> float:
@@ -58,6 +66,7 @@ class _Bill:
     imagined: dict[str, dict[bytes, float]] = field(default_factory=lambda: defaultdict(dict))
     lacking: dict[str, set[bytes]] = field(default_factory=lambda: defaultdict(set))
     misses: int = 0
+    unscored: bool = False
 
     def reply(self, backend: str, request: Request) -> Reply | None:
         if reply := self.store.get(request):
@@ -72,24 +81,38 @@ class _Bill:
         self.imagined[backend][request.key] = self.terms[backend].price.of(reply)
         return reply
 
+    def score(self, grader: Grader, task: Task, answer: str | None) -> bool:
+        """Add the grader's calls. False if they are all stored, and give no verdict."""
+        misses = self.misses
+        no_verdict = replay(grader.scoring(task, answer), self.reply) is None and self.misses == misses
+        self.unscored |= no_verdict
+        return not no_verdict
+
 
 def estimate_recording(env: Environment, limit: int | None = None) -> Estimate:
     """For a pilot of `limit` tasks, or for all."""
     agents, grader, tasks, terms = load_agents(env), env.grader(), pilot_of(env.tasks(), limit), backend_terms(env)
     fill: Callable[[_Bill, Task], _Bill] = partial(_fill, env, agents, grader)
     if env.spec.pipeline:
-        policies = fixed_policies(env)
+        policies, sample_size = fixed_policies(env), SAMPLE
         fill = partial(_fill_pipeline, policies, pipeline_agents(policies[0], env), grader)
+    else:
+        steps = count_steps([agent.spec for agent in agents], env.spec.workflow)
+        sample_size = min(SAMPLE, max(1, _SAMPLE_STEPS // steps))
     begun = env.recording_path.exists()
     with Store(env.recording_path if begun else None) as store:
-        bills = [fill(_Bill(store, terms, imagine=False), task) for task in tasks] if begun else []
+        store.check_origins(terms.values())
+        looked_up = tqdm(
+            tasks if begun else [], "Reading the recording", unit="task", delay=2, leave=False, disable=None
+        )
+        bills = [fill(_Bill(store, terms, imagine=False), task) for task in looked_up]
         pilot = [bill for bill in bills if not bill.misses]
         rest = [task for task, bill in zip(tasks, bills, strict=True) if bill.misses] if begun else tasks
         from_pilot = len(pilot) >= SMALLEST_PILOT or not rest
         if from_pilot:
             typical = [bill.stored for bill in pilot]
         else:
-            sample = rest[:: -(-len(rest) // SAMPLE)]
+            sample = rest[:: -(-len(rest) // sample_size)]
             typical = [fill(_Bill(store, terms, imagine=True), task).imagined for task in sample]
     calls, costs = {}, {}
     for backend in terms if rest else ():
@@ -101,7 +124,8 @@ def estimate_recording(env: Environment, limit: int | None = None) -> Estimate:
     totals = [sum(sum(paid.values()) for paid in task.values()) for task in typical]
     margin = cost_margin(totals, len(rest), sum(costs.values())) if from_pilot and rest else 0.0
     spent = sum({key: cost for bill in bills for paid in bill.stored.values() for key, cost in paid.items()}.values())
-    return Estimate(len(tasks), len(pilot), from_pilot, calls, costs, fmean(totals or [0]), margin, spent)
+    unscored, per_task = sum(bill.unscored for bill in pilot), fmean(totals or [0])
+    return Estimate(len(tasks), len(pilot) - unscored, unscored, from_pilot, calls, costs, per_task, margin, spent)
 
 
 def cost_margin(totals: Sequence[float], rest: int, cost: float) -> float:
@@ -128,7 +152,7 @@ def _fill_pipeline(
     for policy in policies:
         episode = policy.start(task.question)
         if advance_by(lambda call: replay(agents[call.agent].reply_to(call), bill.reply), episode):
-            replay(grader.scoring(task, episode.answer), bill.reply)
+            bill.score(grader, task, episode.answer)
     return bill
 
 
@@ -138,10 +162,8 @@ def _fill(env: Environment, agents: Sequence[Agent], grader: Grader, bill: _Bill
         step = replay(agent.perform(task.question, read, branch.sample), bill.reply)
         if step and bill.misses > misses and agent.answers:
             step = replace(step, answer=step.text if agent.extractor in ("text", "code") else step.text[:32])
-        if step and grader.makes_calls:
-            misses = bill.misses
-            if replay(grader.scoring(task, step.answer), bill.reply) is None and bill.misses == misses:
-                return None  # no verdict, so `record` does not go on from this step
+        if step and grader.makes_calls and not bill.score(grader, task, step.answer):
+            return None  # `record` does not go on from this step
         return step
 
     walk([agent.spec for agent in agents], env.spec.workflow, take)

@@ -8,6 +8,7 @@ import logging
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from typing import cast
 
 from filelock import AsyncFileLock, Timeout
 from tqdm import tqdm
@@ -19,9 +20,10 @@ from puppeteer.pool.agents import Agent, load_agents
 from puppeteer.pool.environment import Environment
 from puppeteer.pool.pipelines import fixed_policies
 from puppeteer.pool.spec import WorkflowSpec
-from puppeteer.recording.branches import Branch, open_branches
+from puppeteer.recording.branches import Branch, count_steps, open_branches
 from puppeteer.recording.caller import DEFAULT_CONCURRENCY, Caller, Down, Outage, SpendLimit, open_caller
 from puppeteer.recording.runner import NO_SCORE, Stage, Start
+from puppeteer.recording.unreadable import ReplyWatch, Unreadable
 from puppeteer.router import Step
 from puppeteer.router.workflows.pipeline.router import PipelineRouter
 from puppeteer.tasks.task import Task, pilot_of
@@ -39,7 +41,7 @@ class Summary:
     spent: float
     maybe_spent: float
     missing: dict[str, str]  # by task id, why a step has no reply
-    stopped: str | None  # why the run ended before its last task
+    stopped: str | None  # why the run ended before its last task, or why its replies are of little use
 
 
 @dataclass
@@ -102,19 +104,27 @@ async def record(
     max_spend: float | None = None,
     limit: int | None = None,
     callables: Mapping[str, Function] | None = None,
+    allow_unreadable: bool = False,
 ) -> Summary:
-    """Make the calls that the recording lacks, for a pilot of `limit` tasks or for all."""
+    """Make the calls that the recording lacks, for a pilot of `limit` tasks or for all.
+
+    It stops early if most replies hold no answer, or nearly all of one agent's, unless `allow_unreadable`.
+    """
     agents, grader, tasks = load_agents(env), env.grader(), pilot_of(env.tasks(), limit)
     if env.simulated:
         log.info("%s is a simulation: its replies are free and always the same, so it needs no recording", env.name)
         return Summary(len(tasks), len(tasks), 0, 0, 0, 0.0, 0.0, {}, None)
     stopped, policies = None, fixed_policies(env) if env.spec.pipeline else []
+    if not policies:
+        count_steps([agent.spec for agent in agents], env.spec.workflow)  # refuses a pool that is too deep
     async with (
         _alone(env),
         open_caller(env, concurrency=concurrency, max_spend=max_spend, callables=callables) as caller,
     ):
-        stage = Stage(env, policies[0], caller, 2 * concurrency) if policies else None
-        recorder = _Recorder(agents, grader, env.spec.workflow, caller, policies, stage)
+        watch = ReplyWatch(caller, agents, extracts=not policies)
+        watched = caller if allow_unreadable else cast(Caller, watch)
+        stage = Stage(env, policies[0], watched, 2 * concurrency) if policies else None
+        recorder = _Recorder(agents, grader, env.spec.workflow, watched, policies, stage)
         queue = iter(tasks)
         try:
             with tqdm(total=len(tasks), unit="task", disable=None) as progress:
@@ -126,11 +136,11 @@ async def record(
             first: Exception = failures
             while isinstance(first, ExceptionGroup):
                 first = first.exceptions[0]
-            if not isinstance(first, SpendLimit | Down):
+            if not isinstance(first, SpendLimit | Down | Unreadable):
                 raise first from first.__cause__
             stopped = str(first)
     paid = caller.calls_made, caller.calls_estimated, caller.spent, caller.maybe_spent
-    return Summary(len(tasks), recorder.covered, recorder.unscored, *paid, recorder.missing, stopped)
+    return Summary(len(tasks), recorder.covered, recorder.unscored, *paid, recorder.missing, stopped or watch.finding())
 
 
 @asynccontextmanager

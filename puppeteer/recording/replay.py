@@ -11,6 +11,7 @@ import polars as pl
 from puppeteer.graders.calls import DECLINED, MARKER
 from puppeteer.models.types import Reply, Request
 from puppeteer.pool.agents import load_agents
+from puppeteer.pool.backends import backend_terms
 from puppeteer.pool.environment import Environment
 from puppeteer.recording.branches import Branch, walk
 from puppeteer.recording.outcomes import read_outcomes
@@ -109,6 +110,7 @@ def _from_store(env: Environment) -> Recorded:
         return step
 
     with Store(env.recording_path) as store:
+        store.check_origins(backend_terms(env).values())
         for task in env.tasks():
             known = walk([agent.spec for agent in agents], env.spec.workflow, partial(take, task))
             task_rows.append((task.task_id, task.question, task.split, task.group, all(known.values())))

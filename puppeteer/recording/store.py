@@ -5,6 +5,7 @@ A row is never changed or removed. Prompts are not stored, only their keys.
 
 import json
 import sqlite3
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any, Self
 from tenacity import retry, retry_if_exception_message, stop_after_delay, wait_random
 
 from puppeteer.models.types import Reply, Request
+from puppeteer.pool.backends import Terms
 from puppeteer.router.errors import PuppeteerError
 
 # The statements that lead from each format to the next, starting from an empty file.
@@ -53,6 +55,7 @@ class Store:
 
     def __init__(self, path: Path | None = None, writable: bool = False) -> None:
         self.path, self.writable = path, writable or path is None
+        self._new_origins: dict[str, set[str]] = {}  # by model, hashes to keep once one of its replies is used
         address = f"{path.resolve().as_uri()}?mode={'rwc' if writable else 'ro'}" if path else "file::memory:"
         try:
             self._db = sqlite3.connect(address, uri=True, timeout=60, isolation_level=None)
@@ -85,27 +88,48 @@ class Store:
                     self._db.execute(statement)
         self._version = FORMAT_VERSION
 
+    def check_origins(self, backends: Iterable[Terms]) -> None:
+        """Refuse a model whose stored calls came from another address, unless the user has said that it is the same.
+
+        An address is remembered only with a reply, so one that was mistyped leaves no trace.
+        """
+        for origin in filter(None, (terms.origin for terms in backends)):
+            model, query = origin.spec.recorded_as, "SELECT origin FROM origins WHERE model = ?"
+            known = {row[0] for row in self._read(query, model)} if self._version >= 2 else set()
+            origin.require_same_model(known)
+            if self.writable and (new := origin.hashes - known):
+                self._new_origins[model] = new
+
     def get(self, request: Request) -> Reply | None:
         if not self._version:  # a recorder may have been killed before it made the tables
             return None
-        try:
-            row = self._db.execute("SELECT * FROM calls WHERE key = ?", (request.key,)).fetchone()
-        except sqlite3.Error as error:
-            raise PuppeteerError(f"cannot read the recording {self.path}: {error}; restore it from a copy") from error
-        return row and _reply(dict(row))
+        if not (rows := self._read("SELECT * FROM calls WHERE key = ?", request.key)):
+            return None
+        for origin in self._new_origins.pop(request.model, ()):
+            self._write("INSERT OR IGNORE INTO origins VALUES (?, ?)", (request.model, origin))
+        return _reply(dict(rows[0]))
 
     def put(self, request: Request, reply: Reply) -> Reply:
         """Return the reply that the store holds now: the first one written wins."""
         # JSON can carry half of a surrogate pair, as when a reply is cut inside an emoji; UTF-8 cannot.
         text = reply.text.encode(errors="replace").decode()
         row = vars(reply) | {"key": request.key, "text": text, "tool_calls": json.dumps(reply.tool_calls)}
+        self._write(_INSERT, row)
+        return self.get(request) or reply
+
+    def _read(self, query: str, value: object) -> list[sqlite3.Row]:
         try:
-            self._db.execute(_INSERT, row)
+            return self._db.execute(query, (value,)).fetchall()
+        except sqlite3.Error as error:
+            raise PuppeteerError(f"cannot read the recording {self.path}: {error}; restore it from a copy") from error
+
+    def _write(self, statement: str, values: Any) -> None:
+        try:
+            self._db.execute(statement, values)
         except sqlite3.Error as error:
             raise PuppeteerError(
                 f"cannot write to {self.path}: {error}. The calls stored so far are safe; make room and run again"
             ) from error
-        return self.get(request) or reply
 
     def __enter__(self) -> Self:
         return self
