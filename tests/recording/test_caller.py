@@ -42,7 +42,7 @@ def test_address_timeout_and_price_are_not_in_the_key_but_the_version_is(tmp_pat
 
     with Loopback() as first, Loopback() as second:
         assert step(served(first.url)).cost == 0
-        assert step(served(second.url, timeout=5, price={"output": 1e6, "call": 1})).cost == 5
+        assert step(served(second.url, same_model_at=second.url, timeout=5, price={"output": 1e6, "call": 1})).cost == 5
         assert second.requests == 0
         step(served(second.url, version="b"))
         assert [body["model"] for body in second.bodies] == ["m"]
