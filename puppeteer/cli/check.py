@@ -1,3 +1,4 @@
+import logging
 import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -10,6 +11,9 @@ if TYPE_CHECKING:
     from puppeteer.recording.estimate import Estimate
     from puppeteer.recording.headroom import Headroom, Share
 
+log = logging.getLogger(__name__)
+
+SLOW_TO_READ = 10_000_000  # bytes of a recording
 PILOT_TASKS = 100
 FEW_TASKS = 30  # outside the test split
 FEW_ANSWERS = 0.8
@@ -30,6 +34,8 @@ def run(settings: Settings) -> None:
 
     env = checked_environment(settings.env, mistakes_in_logs)
     file, argument = env.folder / "env.yaml", shlex.quote(f"env={settings.env}")
+    if env.recording_path.exists() and (size := env.recording_path.stat().st_size) > SLOW_TO_READ:
+        log.info("Reading and scoring %.0f MB of recorded calls", size / 1e6)
     estimate = estimate_recording(env) if env.spec.tasks and not env.simulated else None
     recorded = (env.spec.outcomes or env.recording_path.exists()) and not env.spec.pipeline
     headroom = measure_headroom(read_recorded(env)) if recorded else None
