@@ -39,6 +39,10 @@ class Plan:
 
 
 def write_plan(out: Path, plan: Plan) -> None:
+    """Each pending run gets a folder, without the outcome of an earlier attempt."""
+    for index in plan.pending:
+        (folder := out / plan.runs[index].name).mkdir(exist_ok=True)
+        (folder / OUTCOME).unlink(missing_ok=True)
     _write(out / PLAN, asdict(plan))
 
 

@@ -2,24 +2,13 @@
 
 import logging
 import sys
-import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
-from subprocess import Popen
+from threading import Event
 
 from puppeteer.cli.sweep import slurm
-from puppeteer.cli.sweep.folder import (
-    LOG,
-    OUTCOME,
-    SUMMARY_TEXT,
-    Plan,
-    Run,
-    check_free,
-    read_outcome,
-    write_outcome,
-    write_plan,
-)
+from puppeteer.cli.sweep.folder import LOG, SUMMARY_TEXT, Plan, Run, check_free, read_outcome, write_outcome, write_plan
 from puppeteer.cli.sweep.grid import points_of
 from puppeteer.processes import child_process
 from puppeteer.router.errors import PuppeteerError
@@ -42,9 +31,6 @@ def run_sweep(arguments: Sequence[str]) -> None:
         if jobs := slurm.queued(out):
             print(f"{summarise(out)[1]}\n\nSlurm job {', '.join(jobs)} is still at work here, so nothing was started.")
             return
-        for index in plan.pending:
-            (folder := out / plan.runs[index].name).mkdir(exist_ok=True)
-            (folder / OUTCOME).unlink(missing_ok=True)
         write_plan(out, plan)
         summarise(out)
         if finished := len(plan.runs) - len(plan.pending):
@@ -72,24 +58,28 @@ def worker_command(out: Path) -> list[str]:
 
 def run_here(out: Path, plan: Plan, jobs: int) -> None:
     """Each run is a process of its own, so one that crashes or is killed takes no other with it."""
-    waiting = list(enumerate(plan.runs[index] for index in plan.pending))
-    running: dict[Popen[bytes], tuple[Run, ExitStack]] = {}
-    with ExitStack() as children:
-        while waiting or running:
-            while waiting and len(running) < jobs:
-                place, run = waiting.pop(0)
-                log.info("Run %d of %d: %s", place + 1, len(plan.pending), out / run.name)
-                own = children.enter_context(ExitStack())  # closed as the run ends, to free its file and its pipe
-                output = own.enter_context((out / run.name / LOG).open("ab"))
-                running[own.enter_context(child_process([*worker_command(out), str(place), "child"], output))] = (
-                    run,
-                    own,
-                )
-            time.sleep(0.05)
-            for process in [process for process in running if process.poll() is not None]:
-                run, own = running.pop(process)
-                own.close()
-                _report(out, run, process.returncode)
+    stopping = Event()
+
+    def run_one(place: int) -> None:
+        run = plan.runs[plan.pending[place]]
+        log.info("Run %d of %d: %s", place + 1, len(plan.pending), out / run.name)
+        command = [*worker_command(out), str(place), "child"]
+        with (out / run.name / LOG).open("ab") as output, child_process(command, output) as child:
+            while child.poll() is None:
+                if stopping.wait(0.05):
+                    return
+        _report(out, run, child.returncode)
+
+    threads = ThreadPoolExecutor(jobs)
+    try:
+        for future in [threads.submit(run_one, place) for place in range(len(plan.pending))]:
+            while wait([future], 0.05).not_done:  # once polars is loaded, Ctrl-C does not break an endless wait
+                pass
+            future.result()
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+        stopping.set()
+        threads.shutdown()
 
 
 def _report(out: Path, run: Run, status: int) -> None:
