@@ -55,6 +55,22 @@ PIECES = [
         "\ufdfa",
         "1\u00a0",
     ),
+    *(
+        "答",
+        "答案是",
+        "答えは",
+        "1万",
+        "一",
+        "one ",
+        "１，",
+        "A、",
+        "选",
+        "\nQ:",
+        "<|a|>",
+        "</s>",
+        "~~~\n",
+        "\\text{answer:}",
+    ),
     *'{}[]($*"-.% \n\tAa\0',
 ]
 replies = st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=20).map("".join)

@@ -17,6 +17,7 @@ from puppeteer.recording.branches import Branch, walk
 from puppeteer.recording.outcomes import read_outcomes
 from puppeteer.recording.store import Store
 from puppeteer.router import Step
+from puppeteer.router.answers.agreement import respelled
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.groups import task_groups
 from puppeteer.tasks.task import Task
@@ -61,6 +62,8 @@ def _from_logs(env: Environment) -> Recorded:
     tasks = logs.unique("task_id", keep="first", maintain_order=True).select("task_id", "question", "split", "group")
     tasks = tasks.with_columns(task_groups(tasks["question"], tasks["group"]))
     logs = logs.drop("question", "split").join(tasks.with_row_index("task").select("task", "task_id"), on="task_id")
+    spellings = {text: respelled(env.spec.outcomes.extractor, text) for text in logs["answer"].drop_nulls().unique()}
+    logs = logs.with_columns(pl.col("answer").replace(spellings))  # an earlier import may have stored 18.0
     parts, calls = [], []
     for index, (name, agent) in enumerate(env.spec.agents.items()):
         rows = logs.filter((pl.col("agent") == name) & (pl.col("sample") < agent.calls))

@@ -6,9 +6,9 @@ import warnings
 from contextlib import suppress
 from functools import lru_cache
 
-from puppeteer.router.answers.amounts import CURRENCIES, NUMBER
 from puppeteer.router.answers.extraction import canonical, extract
-from puppeteer.router.answers.passages import stated
+from puppeteer.router.answers.markers import stated
+from puppeteer.router.answers.numerals import CURRENCIES, NUMBER
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.formats import items
 from puppeteer.tasks.numbers import TRUTH

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from puppeteer.router.answers.amounts import CURRENCIES
+from puppeteer.router.answers.numerals import CURRENCIES
 from puppeteer.tasks.tables import Table, quoted
 
 # 1,234 and 1.234 are each a thousand in one country and one-and-a-bit in another.

@@ -9,20 +9,22 @@ import bm25s
 import numpy as np
 
 from puppeteer.models.types import Reply, Request
+from puppeteer.router.answers.vocabulary import JOINED, UNSPACED, folded, is_joined
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tools.folder import Folder
 from puppeteer.tools.spec import SearchSpec
 
 logging.getLogger("bm25s").setLevel(logging.WARNING)  # it turns on its own debugging messages
 
-# Chinese and Japanese have no spaces, so each of their characters counts as a word.
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
-_TERM = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]{{1,100}}")
+_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]{{1,100}}")
+_TERM = re.compile(rf"[{JOINED}]|[^\W{JOINED}]+")
+_PAIR = re.compile(rf"(?=([{JOINED}]{{2}}))")
 
 
 def _terms(text: str) -> list[str]:
-    return _TERM.findall(text.casefold())
+    """The words. Where no space shows a word's end, characters and their pairs stand in: pairs tell 京都 from 東京."""
+    text = folded(text)
+    return _TERM.findall(text) + (_PAIR.findall(text) if is_joined(text) else [])
 
 
 def passages(text: str, most_words: int) -> Iterator[str]:

@@ -83,7 +83,7 @@ READINGS = {
         "The answer is I because of the sign.": "I",
         "The answer is A since it floats.": "A",
         "The answer is B, C is too large.": "B",
-        "The answer is (B) and (G).": "B or G",
+        "The answer is (B) and (G).": "B,G",
         "The answer is either A or C": "A or C",
         "Answer: A lot depends on the pressure": None,
         "The answer is a mystery": None,

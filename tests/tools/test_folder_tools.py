@@ -66,6 +66,12 @@ def test_a_folder_with_the_gold_answers_is_refused(folder, notes, tasks):
         load_agents(env)
 
 
+def test_search_tells_unspaced_words_with_the_same_characters_apart(folder):
+    (folder / "notes/cities.txt").write_text("東の京の都\n\n京都には古い寺が多い\n\nＪＲの駅", "utf-8")
+    assert use(with_tool(folder, "search", top_k=1), "京都") == "[cities.txt] 京都には古い寺が多い"
+    assert use(with_tool(folder, "search", top_k=1), "jr") == "[cities.txt] ＪＲの駅"
+
+
 def test_long_paragraphs_are_cut_without_losing_a_word():
     assert list(passages("a b c\nd e\n \nf", 2)) == ["a b", "c\nd", "e", "f"]
 

@@ -8,8 +8,8 @@ from functools import partial
 import polars as pl
 
 from puppeteer.graders.scores import SCORES
-from puppeteer.router.answers.amounts import NUMBER
 from puppeteer.router.answers.extraction import canonical, extract
+from puppeteer.router.answers.numerals import NUMBER
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.gold import read_gold, unreadable
 from puppeteer.tasks.numbers import numbers, numeric_answers

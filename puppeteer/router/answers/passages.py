@@ -1,42 +1,44 @@
-"""Where in a reply its answer stands, whatever kind of answer it is. Time is linear in the reply's length."""
+"""The part of a reply that is read, without its thoughts and special tokens. Time is linear in the reply's length."""
 
-import json
 import re
 
-_MARKER = re.compile(
-    r"(?<![^\W_])answer(?![^\W_])"
-    r"(?: to (?:the|this|your) (?:question|problem)| choice| here|, (?:therefore|then),)?[*_ ]{0,4}"
-    r"(?:(?:is|(?:appears|seems) to be|(?:would|will|must|should) be)\b(?! not\b)[*_]{0,2}:?|[:=\uff1a])"
-    r"|(?:(?<=final )|(?<=\*\*)|(?<=# ))answer[*_ ]{0,4}(?=\n)"  # a heading
-    # GSM8K's mark, but not a Markdown heading: one with a number, or words with more text below them.
-    r"|####(?!#)(?![ *]{0,5}(?:step\b|\d{1,2}[.):] {1,3}[*a-z]|(?!yes\b|true\b|false\b)[a-z]{3}[^\n]{0,200}\n))",
-    re.I,
+from .vocabulary import JOINED, TAGS, is_joined, lazily
+
+_COLOUR = lazily(r"\x1b\[[\d;]{0,20}m")  # a terminal's codes hold digits
+_FINE_SPACE = lazily("[\u00a0\u2009\u202f]")
+_THOUSANDS_SPACE = lazily(rf"{_FINE_SPACE.pattern}(?<=\d.)(?=\d{{3}}(?!\d))")
+
+# By their first character, which most replies do not hold.
+_THOUGHTS = {tag[0]: [pair for pair in TAGS["thoughts"] if pair[0][0] == tag[0]] for tag, _ in TAGS["thoughts"]}
+_END = lazily("|".join(map(re.escape, TAGS["ends"])))
+_ANSWER_TAGS = {tag for pair in TAGS["answers"] for tag in pair}
+_TOKEN = lazily(
+    r"<\|(?:im_start|start_header_id|start)\|>assistant|<[|｜][\w▁]{1,40}[|｜]>|"
+    + "|".join(map(re.escape, TAGS["dropped"]))
 )
-# What stands before and after a marker that speaks of an answer, and need not give the reply's own.
-_ANOTHERS = re.compile(
-    r"(?:draft(?:'s|’s)?|previous|original|your|(?:check|verify)(?:ing)? (?:the|our|my|this)) $", re.I
-)
-_REMARK = re.compile(r"(?:(?:in)?correct|based|supported|found|stated|given|derived|in the (?:text|passage|context))\b")
-_BOX = re.compile(r"\\(?:boxed|fbox) ?\{")
-_JSON_ANSWER = re.compile(r"""["'](?:[Ff]inal[_ ]?)?[Aa]nswer["']\s{0,9}:\s{0,9}""")
-_JSON_END = re.compile(r"\s{0,99}(?:[,}]|$)")
-_OPENING = re.compile(r"[\s*]{0,99}(?:(?:\\\[|\$\$|```\w{0,9}) {0,9}\r?\n\s{0,99}|(?<=\n)[-•>] )?")
-_VALUE = re.compile(r"[$(]{0,2}(?:-?\d|[A-HJ-Z](?![\w ]))")
-_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")  # a terminal's codes hold digits
-_FINE_SPACE = re.compile("[\u00a0\u2009\u202f]")
-_THOUSANDS_SPACE = re.compile(rf"{_FINE_SPACE.pattern}(?<=\d.)(?=\d{{3}}(?!\d))")
-_DECODER = json.JSONDecoder(strict=False)
+_LAST_TOKENS = lazily(rf"(?:(?:{_END.pattern}|<\|\w{{1,40}}\|>)\s*)+\Z")
+
+# The full-width comma stays: it parts clauses, and an ASCII one between digits would join two numbers.
+_NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F) if chr(code) != "，"} | {0x3000: " ", 0xFFE5: "¥"}
+_WIDE = lazily("[\u3000\uff01-\uff5e\uffe5]+")
+_WIDE_THOUSANDS = lazily(r"，(?:(?<=[０-９]，)(?=[０-９]{3}(?!\d))|(?<=\d，)(?=0\d\d(?!\d)))")
+_BEFORE_JOINED = lazily(rf"(?<=[A-Za-z\d])(?=[{JOINED}])")
+_AFTER_JOINED = lazily(rf"(?<=[{JOINED}])(?=[-–A-Za-z\d])")
 
 
 def without_thoughts(reply: str) -> str:
-    """An unfinished thought holds no answer. Some servers leave out the opening tag."""
-    for tag in ("think", "thinking") if "think" in reply else ():
-        reply = reply.rpartition(f"</{tag}>")[2].partition(f"<{tag}>")[0]
+    """The reply without its reasoning. An unfinished thought holds no answer; some servers omit the opening tag."""
+    for first in filter(reply.__contains__, _THOUGHTS):
+        for opening, closing in _THOUGHTS[first]:
+            reply = reply.rpartition(closing)[2].partition(opening)[0]
     return reply
 
 
 def visible(reply: str) -> str:
-    """The reply without its reasoning, and with plain minus signs and spaces."""
+    """The reply without its reasoning, and with plain minus signs and spaces.
+
+    Tools are sent this text, so a change here changes the keys of recorded calls.
+    """
     text = without_thoughts(reply)
     if "\x1b" in text:
         text = _COLOUR.sub("", text)
@@ -45,62 +47,36 @@ def visible(reply: str) -> str:
     return text.strip()
 
 
-def stated(text: str) -> list[str]:
-    """The passages that the text marks as its answer, the most binding first."""
-    found, own, asides = fields(text), {}, []
-    for marker in _markers(text)[:-9:-1]:
-        start, line = marker.start(), _line_at(text, marker.end())
-        if _ANOTHERS.search(text, max(0, start - 20), start) or _REMARK.match(line):
-            asides.append(line)
-        else:
-            own[start] = line
-    for box in list(_BOX.finditer(text))[-1:]:
-        # A value stated after the box corrects it; "I hope the answer is right" does not.
-        found += [line for start, line in own.items() if box.start() < start and _VALUE.match(line)]
-        found.append(_braced(text[box.end() :]))
-    return list(map(str.strip, (*found, *own.values(), *asides)))
+def verbatim(reply: str) -> str:
+    """What prose and programs are read from. They may quote a special token, so only those at the end are dropped."""
+    text = without_thoughts(reply)
+    if "<" in text and (tokens := _LAST_TOKENS.search(text, max(0, len(text) - 200))):
+        text = text[: tokens.start()]
+    return text.rpartition("<answer>")[2].partition("</answer>")[0] if "<answer>" in text else text
 
 
-def fields(text: str) -> list[str]:
-    """What a reply with a fixed format has in the place for its answer: a tag, or a JSON field."""
-    found = [text.rpartition("<answer>")[2].partition("</answer>")[0]] if "<answer>" in text else []
-    if ('nswer"' in text or "nswer'" in text) and (keys := list(_JSON_ANSWER.finditer(text))):
-        found.append(_json_value(text[keys[-1].end() :]))
-    return found
+def readable(reply: str) -> str:
+    """What a short answer is read from: the model's own turn, without its working or any special token."""
+    text = visible(reply)
+    if "<" in text:
+        text = _TOKEN.sub(lambda token: token[0] if token[0] in _ANSWER_TAGS else "", _first_turn(text))
+        for opening, closing in TAGS["working"]:
+            if opening in text:
+                rest = text.partition(opening)[0] + (text.rpartition(closing)[2] if closing in text else "")
+                text = rest if rest.strip() or closing not in text else text
+    return narrowed(text).strip()
 
 
-def _line_at(text: str, start: int) -> str:
-    return _OPENING.sub("", text[start : start + 2000], 1).partition("\n")[0]
+def narrowed(text: str) -> str:
+    """The text with ASCII for full-width forms, and with a space where a value touches Chinese, Japanese or Korean.
+
+    After this, the patterns that find a value between English words find it in these languages too.
+    """
+    if text.isascii():
+        return text
+    text = _WIDE.sub(lambda run: run[0].translate(_NARROW), _WIDE_THOUSANDS.sub(",", text))
+    return _AFTER_JOINED.sub(" ", _BEFORE_JOINED.sub(" ", text)) if is_joined(text) else text
 
 
-def _markers(text: str) -> list[re.Match[str]]:
-    # A plain search finds where a marker can first be; the pattern is far slower over a long reply.
-    lowered = text.replace("İ", "I").lower()  # the one letter whose lower case is longer
-    word, mark = lowered.find("answer"), lowered.find("####")
-    if word == mark == -1:
-        return []
-    first = word if mark < 0 or 0 <= word < mark else mark
-    return list(_MARKER.finditer(text, first))
-
-
-def _json_value(text: str) -> str:
-    """The value that `text` starts with. Models often write broken JSON, and then the rest of the line is taken."""
-    try:
-        value, end = _DECODER.raw_decode(text)
-        if _JSON_END.match(text, end):
-            if value is None:
-                return ""
-            # An escape can stand for half a character, which no file can store.
-            return value.encode(errors="replace").decode() if isinstance(value, str) else text[:end]
-    except (ValueError, RecursionError):
-        pass
-    return text.partition("\n")[0].rstrip(" ,").removesuffix('"}').strip('"')
-
-
-def _braced(text: str) -> str:
-    depth = 1
-    for brace in re.finditer("[{}]", text):
-        depth += 1 if brace[0] == "{" else -1
-        if depth == 0:
-            return text[: brace.start()]
-    return text
+def _first_turn(text: str) -> str:
+    return next((turn for turn in _END.split(text, 8) if turn.strip()), "")
