@@ -1,5 +1,6 @@
 """The oldest libraries that pyproject.toml allows do work. These tests download them, an older torch included."""
 
+import json
 import os
 import subprocess
 import sys
@@ -7,6 +8,9 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
 from puppeteer.export.graph import DECIDE, build_graph
 from puppeteer.pool.environment import load_environment
@@ -15,10 +19,14 @@ from tests.export.test_pipelines import simulated
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-EXTRAS = [name for name in PROJECT["optional-dependencies"] if name != "dev"]
+LIBRARIES = {"core": PROJECT["dependencies"], **PROJECT["optional-dependencies"]}
 
-# An extra can force a newer version of a core library, so the core is also tried alone.
-CORE_TESTS = [
+# The other extras force newer versions of what the README's install brings, so that one is tried on its own.
+USUAL = ["core", "export", "serve"]
+OTHERS = [name for name in LIBRARIES if name not in (*USUAL, "dev")]
+USUAL_TESTS = [
+    "tests/test_readme.py",
+    "tests/export/test_server.py",
     "tests/test_package.py::test_default_training_beats_every_single_agent_on_the_demo",
     "tests/test_package.py::test_the_checkpoints_open_and_decide",
     "tests/pool/test_environment.py",
@@ -27,11 +35,9 @@ CORE_TESTS = [
     "tests/rollout/test_pool_env.py",
     "tests/tools/test_python.py",
 ]
-EXTRA_TESTS = [
-    "tests/test_readme.py",
+OTHER_TESTS = [
     "tests/test_lower_bounds.py",
     "tests/export/test_graph.py",
-    "tests/export/test_server.py",
     "tests/encoders/test_policy.py",
     "tests/graders/test_grading.py",
     "tests/tools/test_folder_tools.py",
@@ -42,23 +48,26 @@ EXTRA_TESTS = [
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("extras", "tests"), [([], CORE_TESTS), (EXTRAS, EXTRA_TESTS)], ids=["core", "extras"])
-def test_the_lower_bounds_are_true(extras, tests, tmp_path):
+@pytest.mark.parametrize(("groups", "tests"), [(USUAL, USUAL_TESTS), (OTHERS, OTHER_TESTS)], ids=["usual", "others"])
+def test_the_lower_bounds_are_true(groups, tests, tmp_path):
     def uv(*arguments):
-        subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True, cwd=ROOT)
+        return subprocess.check_output([sys.executable, "-m", "uv", *arguments], cwd=ROOT)
 
     python = tmp_path / "venv" / "bin" / "python"
+    extras = {*USUAL, *groups} - {"core"}
     uv("venv", "--python", sys.executable, tmp_path / "venv")
     uv("pip", "install", "--python", python, "--resolution", "lowest-direct", "-e", f".[{','.join(extras)}]")
     uv("pip", "install", "--python", python, "hypothesis", "psutil", "pytest", "xlsxwriter")
+    listed = json.loads(uv("pip", "list", "--python", python, "--format", "json"))
+    installed = {canonicalize_name(found["name"]): found["version"] for found in listed}
+    for wanted in (Requirement(line) for group in groups for line in LIBRARIES[group]):
+        if not wanted.marker or wanted.marker.evaluate():
+            (bound,) = (part.version for part in wanted.specifier if part.operator == ">=")
+            version = installed[canonicalize_name(wanted.name)]
+            assert version in SpecifierSet(f"=={bound}.*"), f"{wanted} cannot go below {version}; raise its bound"
     command = [python, "-m", "pytest", "-q", "-m", "not slow", f"--basetemp={tmp_path / 'tests'}", *tests]
     path = f"{python.parent}{os.pathsep}{os.environ['PATH']}"
     subprocess.run(command, check=True, cwd=ROOT, env=os.environ | {"PATH": path})
-
-
-def test_every_library_has_a_lower_bound():
-    wanted = [*PROJECT["dependencies"], *(line for name in EXTRAS for line in PROJECT["optional-dependencies"][name])]
-    assert [line for line in wanted if ">=" not in line.partition(";")[0] and PROJECT["name"] not in line] == []
 
 
 def test_a_long_episode_stays_under_langgraphs_recursion_limit():

@@ -124,7 +124,8 @@ def test_no_process_outlives_its_run(leave):
 
 
 @pytest.mark.slow
-def test_no_program_outlives_puppeteer():
+def test_no_program_outlives_puppeteer(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # a killed process leaves its scratch folder
     script = "import puppeteer; puppeteer.grade('code', 'import time; time.sleep(20)', 'assert 1')"
     parent = psutil.Popen([sys.executable, "-c", script])
     while not (running := [child for child in parent.children() if "5.0" in child.cmdline()]):
