@@ -7,7 +7,8 @@ from .markers import MAX_LINE, fields, read
 from .numerals import CURRENCIES, NUMBER, in_digits, plain, value_of
 from .vocabulary import JOINED, lazily, said
 
-_MAX_CANDIDATES = 12  # numbers of a stated sentence
+_MAX_CANDIDATES = 16  # numbers of a stated sentence
+_CALCULATED, _TOTALLED, _PLAIN, _CONDITIONAL, _CIRCUMSTANTIAL = range(5)
 
 _DIGIT = lazily(r"[\d¼-¾⅐-⅞]")
 _UNIT = (
@@ -25,13 +26,17 @@ _WORKING = lazily(
 _NAME = lazily(r"\b[A-Za-z]_\{?\d{1,2}\}?|\b(?:CO2|H2O|O2)\b")  # whose digits are no amount
 _FORMULA = lazily(r"\^\{?-?\d| ?(?:\\sqrt|\\pi\b|[√π])")  # 2√3 is not 2
 _BOLD = lazily(rf"\*\*(-?\\?[{CURRENCIES}]?\d[\d,.]{{0,30}}+(?<!\.)[^\d*:\n]{{0,30}})\*\*")
+# The usual last number, which no neighbour changes.
+_ALONE = lazily(r" (?<=[a-z=#:] )(\$?\d{1,15})(?:\.?$|\.\s)")
 _SENTENCE_END = lazily(r"[.!?] (?=[A-Z])|[。;]")
 _CLAUSE_END = lazily(r"[，、(]|, ")
 _CIRCUMSTANCE = lazily(rf"(?:{said('circumstance')} |第 ?|[a-z] \()\W{{0,2}}$")
 _LATER = lazily(rf"(?:st|nd|rd|th)\b|-[a-z]| (?:[a-z]{{2,9}} |[{JOINED}]{{1,3}}?){said('later')}(?!\W*$)")
-_CONDITION = lazily(rf"{said('conditions')}[^,]*$")
+_CONDITION = lazily(rf"(?:^\W{{0,3}}|\d\D{{0,60}}){said('conditions')}[^,]*$")
 _TOTAL = lazily(rf"{said('total')}[\s*$]{{0,3}}$")
-_MEASURE = lazily(r"\ban? \w+ of \W{0,2}$")  # "a profit of $60" is a result, unlike "the cost of 4 books"
+_MEASURE = lazily(r"\b(?:an? \w+|total) of \W{0,2}$")  # "a profit of $60", unlike "the cost of 4 books"
+_LEADS_ON = lazily(rf"(?: (?!{said('or', 'to', 'conditions')})[a-z'-]{{1,20}}){{2,12}} [*\\$]{{0,3}}")
+_CALCULATION = lazily(r"\d[^,，]{0,30}[-+*/x×÷^][^=,，]{0,30}\d[^=，]{0,30}= {0,2}(?:\W?<<[^>]{0,60}>>)?\W{0,2}$")
 _DENIAL = lazily(said("not"))
 
 
@@ -39,7 +44,8 @@ def number(reply: str) -> str | None:
     """The stated answer's number, or else the bold or last one. A hedge ("18 or 19") matches no number."""
     text, passages = read(reply)
     for passage in passages:
-        if not _DIGIT.search(passage) and NUMBER.match(spelled := in_digits(passage[:MAX_LINE]).lstrip("*$")):
+        clause = _CLAUSE_END.split(passage[:MAX_LINE], 1)[0]
+        if not _DIGIT.search(clause) and NUMBER.match(spelled := in_digits(clause).lstrip("*$")):
             passage = spelled
         if passage.isdecimal() or NUMBER.search(passage := plain(_NAME.sub("", passage))):
             return _stated_number(passage)
@@ -65,6 +71,8 @@ def _last_number(text: str) -> re.Match[str] | None:
     ):
         return first
     # Only the words around the last digit have to be read.
+    if (alone := _ALONE.search(text, max(0, end - 24))) and alone.end() >= end:
+        return NUMBER.match(text, alone.start(1))
     start = max(line, text.rfind(" ", 0, max(0, end - 40)) + 1)
     return next(reversed(list(NUMBER.finditer(plain(text[start : end + 30])))), None)
 
@@ -83,14 +91,28 @@ def _result(passage: str) -> re.Match[str]:
     bold = {found.start(1) for found in islice(_BOLD.finditer(passage), _MAX_CANDIDATES)}
     if not (opens and "**" in passage[: min(bold, default=2) - 2]):  # else the opening number was bold too
         numbers = [each for each in numbers if each.start() in bold] or numbers
+    ranks = [_rank(passage, each) for each in numbers]
+    result, *later = (each for each, rank in zip(numbers, ranks, strict=True) if rank == min(ranks))
+    if min(ranks) == _CALCULATED:
+        return [result, *later][-1]
+    for each in later if min(ranks) == _PLAIN and not opens else ():  # "3 boxes hold 36 eggs" leads up to its result
+        if not _LEADS_ON.fullmatch(passage, result.end(), each.start()):
+            break
+        result = each
+    return result
 
-    def rank(each: re.Match[str]) -> int:
-        before = passage[max(0, each.start() - 20) : each.start()]
-        if _LATER.match(passage, each.end()) or _CONDITION.search(passage, max(0, each.start() - 80), each.start()):
-            return 2
-        return 0 if _TOTAL.search(before) else 2 if _CIRCUMSTANCE.search(before) and not _MEASURE.search(before) else 1
 
-    return min(numbers, key=rank)
+def _rank(passage: str, found: re.Match[str]) -> int:
+    """How likely a number is to be its sentence's result, by the words around it. The lowest is the most likely."""
+    clause = passage[max(0, found.start() - 120) : found.start()]
+    before = clause[-20:]
+    if _LATER.match(passage, found.end()) or (_CIRCUMSTANCE.search(before) and not _MEASURE.search(before)):
+        return _CIRCUMSTANTIAL
+    if _CONDITION.search(clause):
+        return _CONDITIONAL
+    if "=" in clause and _CALCULATION.search(clause) and clause.count("(") <= clause.count(")"):
+        return _CALCULATED
+    return _TOTALLED if _TOTAL.search(before) else _PLAIN
 
 
 def _stated_number(passage: str) -> str | None:

@@ -31,6 +31,9 @@ _RUN = lazily(rf"{_BRACKETS}(?=[A-J]{{2}})(A?B?C?D?E?F?G?H?I?J?)(?={_LIST_END.pa
 _CHOOSE = entries("choose", "best")
 _CORRECT = entries("correct")
 _CHOSEN = lazily(rf"(?<![不能]){said('choose')}[* ]{{0,3}}:?|{said('best')}[* ]{{0,3}}(?:{said('gives')}:?|:)")
+_NEXT_OPTION = lazily(
+    r"(?:\n|[。;，] ?)[(*]{0,3}B[.):、]|\A(?:Option )?\(A\) (?:is|does) (?!(?:the )?(?:correct|right))"
+)
 _NAMED = lazily(r"(?<!not )\((?:[Oo]ption )?([A-Z])\)")  # "Paris (B)"
 _ENDORSED = lazily(
     rf"(?:\b(?:[Oo]ption|[Cc]hoice) [(*]{{0,3}}|\(|(?<![A-Za-z])(?=.[)*」]{{0,3}} ?[{JOINED}]))([A-Z])[)*」]{{0,3}} ?"
@@ -43,7 +46,7 @@ _LAST_LETTER = lazily(
 _SENTENCES = lazily(r"(?<![ (*\n][A-Z])[.!?]\*{0,2}\s+|。\s*|(?<![:\s*])[* ]{0,4}\n\s*")
 _OPTION = (
     rf"(?:(?<![A-Za-z\d}}])\(([A-Z])\)|{said('option')} ?[(*]{{0,3}}([A-Z])\b"
-    r"|(?<=[\s*])([A-Z])\)|\*\*([A-Z])(?:\*\*|[.:] )"
+    r"|(?<= is )([A-Z])\.?$|(?<=[\s*])([A-Z])\)|\*\*([A-Z])(?:\*\*|[.:] )"
     rf"|(?<=\n)([A-Z])\. |(?<=[{JOINED}] )([A-Z])(?= ?(?:{said('option', 'endings')}|$|\.)))"
 )
 _CONCLUDED = lazily(
@@ -75,7 +78,7 @@ def choice(reply: str) -> str | None:
         return letters
     bare = _BARE_CHOICE.match(text)
     first = (bare[1] or bare[2]).upper() if bare else None
-    if first and not (first == "A" and re.search(r"(?:\n|[。;，] ?)[(*]{0,3}B[.):、]", text)):  # else it lists them
+    if first and not (first == "A" and _NEXT_OPTION.search(text)):  # else it may go through the options
         return first
     endorsed = _ENDORSED.findall(text) if any(map(text.__contains__, _CORRECT)) else []
     for named in (*map(_NAMED.findall, passages[:1]), _LAST_LETTER.findall(text[-40:]), endorsed):
@@ -109,10 +112,14 @@ def _concluded(text: str) -> str | None:
         named = set(map("".join, re.findall(_OPTION, sentence)))
         if not named:
             continue
-        found = _CONCLUDED.search(sentence)
-        if len(named) > 1 or not found or _DENIAL.search(sentence, 0, found.end()) or _REFUTED.search(sentence):
+        concludes = _CONCLUDES.search(sentence)
+        found = _CONCLUDED.search(sentence) or (re.search(_OPTION, sentence) if concludes and not age else None)
+        if len(named) > 1 or not found:
+            return None
+        clause = max(sentence.rfind(comma, 0, found.start()) for comma in ",，、") + 1
+        if _DENIAL.search(sentence, clause, found.end()) or _REFUTED.search(sentence, clause):
             return None
         # A last line that opens with an option may be the end of a list of them, unless it names the only one.
         is_only = set(map("".join, re.findall(_OPTION, text))) == named
-        return named.pop() if _CONCLUDES.search(sentence) or (not age and (found.start() > 2 or is_only)) else None
+        return named.pop() if concludes or (not age and (found.start() > 2 or is_only)) else None
     return None

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from .passages import narrowed, readable
-from .vocabulary import LANGUAGES, TAGS, any_of, entries, is_joined, lazily, said
+from .vocabulary import LANGUAGES, TAGS, any_of, beyond_ascii, entries, is_joined, lazily, said
 
 MAX_MARKERS = 8  # only the last ones are read
 MAX_LINE = 2000  # characters of a stated answer
@@ -14,6 +14,7 @@ MAX_LINE = 2000  # characters of a stated answer
 _NOUNS = entries("answer", "solution")
 _ASCII_NOUNS = [noun for noun in _NOUNS if noun.isascii()]
 _ENGLISH_NOUNS = LANGUAGES["english"]["answer"]
+_FOREIGN_LETTER = lazily(r"[^\W\dΑ-ω²³¹⁰-₉]")  # but not the signs of a formula
 _HEADS_WORKING = set(entries("solution"))
 # GSM8K's mark, but not a Markdown heading: one with a number, or words with more text below them.
 _HASHES = lazily(
@@ -87,8 +88,10 @@ def fields(text: str) -> list[str]:
     """What a reply with a fixed format has in the place for its answer: a tag, or a JSON field."""
     tags = TAGS["answers"] if "<" in text else ()
     found = [text.rpartition(opening)[2].partition(closing)[0] for opening, closing in tags if opening in text]
-    quoted = ('"' in text and ('":' in text or '" :' in text)) or ("'" in text and "':" in text)
-    if quoted and (keys := list(_JSON_ANSWER.finditer(text))):
+    # A plain search finds where the key can first be; the pattern is far slower over a long reply.
+    start = max(0, text.find("nswer") - 10) if '"' in text or "'" in text else len(text)
+    quoted = text.find('":', start) >= 0 or text.find("':", start) >= 0 or text.find('" :', start) >= 0
+    if quoted and (keys := list(_JSON_ANSWER.finditer(text, start))):
         found.append(narrowed(_json_value(text[keys[-1].end() :])))
     return found
 
@@ -97,7 +100,8 @@ def _markers(text: str, lowered: str) -> list[tuple[int, int]]:
     """Where the last markers start and end, the last first. A plain search is far quicker than a pattern's."""
     starts: dict[int, int] = {}
     # Each noun costs a pass over the text, so one that shows itself to be English is searched for no others.
-    nouns = _NOUNS if not text.isascii() else _ENGLISH_NOUNS if _ENGLISH_NOUNS[0] in lowered else _ASCII_NOUNS
+    is_foreign = not text.isascii() and _FOREIGN_LETTER.search(beyond_ascii(text))
+    nouns = _NOUNS if is_foreign else _ENGLISH_NOUNS if _ENGLISH_NOUNS[0] in lowered else _ASCII_NOUNS
     for noun in filter(lowered.__contains__, ("####", *nouns) if "#" in text else nouns):
         pattern, at, count = _marker(noun), len(text), 0
         while count < MAX_MARKERS and (at := lowered.rfind(noun, 0, at)) >= 0:

@@ -24,7 +24,7 @@ MIXED = re.compile(r"(?<![\d.,/^_])(\d{1,30})(?:\\[,;]|\\? {1,2})(?:(?:and|又|�
 _BARE = lazily(
     r"[-+]?(?:(?:0|[1-9]\d{0,2}(?:,\d{3}){1,20}|[1-9]\d{0,99})(?:\.\d{0,99})?|\.\d{1,99})(?:[eE][-+]?\d\d?)?"
 )
-_SPACED = lazily(r"(?<![\d.,])\d{1,3}(?:[ '’]\d{3}){1,9}(?![\d/-])")
+_SPACED = lazily(r"\d(?<![\d.,]\d)\d{0,2}(?:[ '’]\d{3}){1,9}(?![\d/-])")
 _DECIMAL_COMMA = lazily(r"(?<![\w,.(\[{])(\d{1,3}(?:\.\d{3}){1,9}|\d{1,30}),(\d{1,2})(?![\w)\]/]|[.,]\d)")
 _VULGAR = lazily("[¼-¾⅐-⅞]")
 _SUPERSCRIPT = lazily("⁻?[⁰¹²³⁴-⁹]{1,3}")
@@ -35,6 +35,7 @@ _MINUS = lazily(rf"{any_of(filter(is_joined, entries('minus')))} ?(?=\d)")
 
 _NUMERALS = {word: value for words in LANGUAGES.values() for word, value in words.get("numerals", {}).items()}
 _SCALES = {word: int(value) for words in LANGUAGES.values() for word, value in words.get("scales", {}).items()}
+_FRACTIONS = {word: value for words in LANGUAGES.values() for word, value in words.get("fractions", {}).items()}
 _SUFFIXES = {"k": 10**3, "m": 10**6, "mn": 10**6, "b": 10**9, "bn": 10**9}
 _AMOUNT = r"\d{1,15}(?:,\d{3}){0,4}(?:\.\d{1,15})?"
 _NOT_NUMBER = said("not_numbers")
@@ -51,6 +52,7 @@ _IN_WORDS = lazily(
     rf"{_NOT_NUMBER}|(?P<minus>{said('minus')} ?)?"
     rf"(?P<whole>{_ONE_WORD}(?:(?:[- ]|(?:(?<=hundred)|(?<=thousand)) and )?{_ONE_WORD}){{0,30}})"
     rf"(?: ?{said('point')}(?P<decimals>(?: ?{any_of(_NUMERALS)}){{1,15}}))?"
+    rf"(?:(?P<plus> and(?= a ))?(?: a |[- ])(?P<part>{any_of(_FRACTIONS)}))?"
 )
 _TERM = lazily(rf"{_AMOUNT}|{any_of([*_NUMERALS, *_SCALES, *_SUFFIXES])}")
 
@@ -134,7 +136,8 @@ def in_digits(text: str) -> str:
         if words[0].lower() in _SCALES and not words[0].isascii() and words[0] not in "十百千":
             return words[0]  # alone, 万 and 만 are parts of other words
         decimals = "".join(str(_NUMERALS.get(word.lower(), "")) for word in _TERM.findall(words["decimals"] or ""))
-        return f" {'-' * bool(words['minus'])}{_total(words['whole']):f}{'.' * bool(decimals)}{decimals} "
+        part = f"{' 1' * bool(words['plus'])}/{_FRACTIONS.get(words['part'].casefold(), 0)}" if words["part"] else ""
+        return f" {'-' * bool(words['minus'])}{_total(words['whole']):f}{'.' * bool(decimals)}{decimals}{part} "
 
     return _IN_WORDS.sub(digits, text.replace("百分之", "")).replace("  ", " ").strip()
 

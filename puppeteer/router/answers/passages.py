@@ -2,7 +2,7 @@
 
 import re
 
-from .vocabulary import JOINED, TAGS, is_joined, lazily
+from .vocabulary import JOINED, TAGS, beyond_ascii, is_joined, lazily
 
 _COLOUR = lazily(r"\x1b\[[\d;]{0,20}m")  # a terminal's codes hold digits
 _FINE_SPACE = lazily("[\u00a0\u2009\u202f]")
@@ -43,7 +43,9 @@ def visible(reply: str) -> str:
     if "\x1b" in text:
         text = _COLOUR.sub("", text)
     if not text.isascii():
-        text = _FINE_SPACE.sub(" ", _THOUSANDS_SPACE.sub(",", text)).replace("−", "-").replace("\u2011", "-")
+        if _FINE_SPACE.search(beyond_ascii(text)):
+            text = _FINE_SPACE.sub(" ", _THOUSANDS_SPACE.sub(",", text))
+        text = text.replace("−", "-").replace("\u2011", "-")
     return text.strip()
 
 
@@ -72,10 +74,11 @@ def narrowed(text: str) -> str:
 
     After this, the patterns that find a value between English words find it in these languages too.
     """
-    if text.isascii():
+    if not (rare := beyond_ascii(text)):
         return text
-    text = _WIDE.sub(lambda run: run[0].translate(_NARROW), _WIDE_THOUSANDS.sub(",", text))
-    return _AFTER_JOINED.sub(" ", _BEFORE_JOINED.sub(" ", text)) if is_joined(text) else text
+    if _WIDE.search(rare):
+        text = _WIDE.sub(lambda run: run[0].translate(_NARROW), _WIDE_THOUSANDS.sub(",", text))
+    return _AFTER_JOINED.sub(" ", _BEFORE_JOINED.sub(" ", text)) if is_joined(rare) else text
 
 
 def _first_turn(text: str) -> str:

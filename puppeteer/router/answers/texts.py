@@ -5,7 +5,7 @@ import re
 from .markers import read
 from .numerals import NUMBER, value_of
 from .passages import verbatim
-from .vocabulary import JOINED, UNSPACED, folded, lazily, said
+from .vocabulary import JOINED, UNSPACED, folded, is_joined, lazily, said
 
 _AROUND = " \n*\"'`“”‘«»"
 _BRACKETS = dict.fromkeys(map(ord, "「」『』《》〈〉【】〔〕〖〗"))
@@ -23,6 +23,7 @@ def exact(reply: str) -> str | None:
     text = folded(text).replace("’", "'")
     if not text.isascii():
         text = _OPTIONAL_SPACE.sub("", " ".join(_ENDING.sub("", text).translate(_BRACKETS).split()))
+        text = re.sub(r"\A\(([^()]*)\)。?\Z", r"\1", text) if is_joined(text) else text
     words = text.lstrip(_AROUND).rstrip(f"{_AROUND}.,!。、").split()
     # "a" is an article only before another word: "vitamin a" is not "vitamin".
     text = " ".join([word for word in words[:-1] if word not in ("a", "an", "the")] + words[-1:])

@@ -3,14 +3,15 @@
 import re
 
 from .markers import read
-from .vocabulary import LANGUAGES, any_of, entries, lazily, said
+from .vocabulary import LANGUAGES, UNSPACED, any_of, entries, lazily, said
 
 
 def _verdict(key: str) -> str:
     """Outside English these are parts of many other phrases, so they count only where a clause ends."""
     english = LANGUAGES["english"][key]
     others = any_of(word for word in entries(key) if word not in english)
-    return rf"{any_of(english)}(?![-'’]\w)|{others}(?={said('endings')}|[^\w\s'’-]|\s{{0,9}}(?:\n|$)| ?{said('or')})"
+    clause_end = rf"{said('endings')}|[^\w\s'’-]|\s{{0,9}}(?:\n|$)| ?{said('or')}| [{UNSPACED}]"
+    return rf"{any_of(english)}(?![-'’]\w)|{others}(?={clause_end})"
 
 
 _YES_NO = rf"(?!no (?:one|idea|way to|answer|doubt)\b)(?:({_verdict('yes')})|{_verdict('no')})"
@@ -26,6 +27,8 @@ _CONCLUDED = lazily(
     rf"{said('endings')}?(?:\W{{0,12}}$|\W{{0,4}} (?:because|since)\b)",
     re.I,
 )
+_SO = lazily(said("so"))
+_ANY_VERDICT = lazily(said("yes", "no"))
 _DENIAL = lazily(said("not"))
 _SENTENCE_END = lazily(r"[.!?]\s+(?=[A-Z])|。(?=\s*\w)|\n(?=[A-Z]\w* )")
 _QUOTED_NOT = lazily(r"[\"`(]not\b|\bnot (?=\(|not\b|True\b|False\b)")  # the operator, which denies nothing
@@ -46,7 +49,10 @@ def _unmarked(text: str) -> re.Match[str] | None:
     closing = _LAST_WORD.search(text[-40:]) or _LAST_VERDICT.match(text.rpartition("\n")[2])
     if closing or (opening and not re.search("true|false", opening[0], re.I)):
         return closing or opening
-    sentence = _QUOTED_NOT.sub("", _SENTENCE_END.split(text[-300:])[-1])
+    *earlier, last = _SENTENCE_END.split(text[-300:])
+    # A sentence that draws the conclusion may be followed by a courtesy.
+    is_courtesy = earlier and _SO.match(earlier[-1]) and not _ANY_VERDICT.search(last)
+    sentence = _QUOTED_NOT.sub("", earlier[-1] if is_courtesy else last)
     concluded = _CONCLUDED.search(sentence)
     if concluded and not _DENIAL.search(re.split("[,，、]", sentence[: concluded.start() + 1])[-1]):
         return concluded

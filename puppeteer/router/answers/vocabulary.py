@@ -17,6 +17,7 @@ WORD = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
 
 # Normalising sorts each run of accents in quadratic time, so a run that no language has is taken in parts.
 _ACCENTS = re.compile(r"((?:[^\w\x00-\x7f]|[\uff9e\uff9f]){64})")
+_ASCII = bytes(range(128))
 _JOINED = re.compile(f"[{JOINED}]")
 
 
@@ -57,7 +58,12 @@ def said(*keys: str) -> str:
 
 def is_joined(text: str) -> bool:
     """Whether a text has a script in which no space shows where a word ends."""
-    return not text.isascii() and bool(_JOINED.search(text))
+    return not text.isascii() and bool(_JOINED.search(beyond_ascii(text)))
+
+
+def beyond_ascii(text: str) -> str:
+    """The characters that are not ASCII. Most replies have few, and a pattern is far quicker over these alone."""
+    return "" if text.isascii() else text.encode(errors="ignore").translate(None, _ASCII).decode()
 
 
 def folded(text: str) -> str:
