@@ -13,11 +13,18 @@ _PUBLIC = {
     "grade": "puppeteer.graders",
     "PuppeteerError": "puppeteer.router.errors",
     "Router": "puppeteer.router",
+    "train": "puppeteer.training.api",
+    "evaluate": "puppeteer.evaluation.evaluate",
+    "make_vec_env": "puppeteer.rollout.gym.vec_env",
+    "GroupPPO": "puppeteer.training.ppo",
+    "RowPolicy": "puppeteer.training.policy",
 }
 __all__ = list(_PUBLIC)
 
 # Without Gymnasium's default wrappers, which would hide `action_masks`.
-gymnasium.register("Puppeteer-v0", "puppeteer.rollout.gym.making:make", order_enforce=False, disable_env_checker=True)
+gymnasium.register(
+    "Puppeteer-v0", "puppeteer.rollout.gym.env:PuppeteerEnv", order_enforce=False, disable_env_checker=True
+)
 
 
 def __getattr__(name: str) -> Any:

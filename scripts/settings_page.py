@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
-from puppeteer.cli.fields import fields_of, groups_of, help_of, written
+from puppeteer.cli.fields import fields_of, groups_of, help_of
+from puppeteer.training.api import written
 from puppeteer.cli.main import FLAGS, VERBS, command_of
 
 PAGE = Path(__file__).parents[1] / "docs" / "settings.md"

@@ -9,10 +9,10 @@ from sb3_contrib import MaskablePPO
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnv
 
-from puppeteer.rollout.conditions import Conditions
+from puppeteer.rollout.conditions import ConditionRanges
 from puppeteer.rollout.gym.spaces import spaces_of
 from puppeteer.rollout.play import Policy
-from puppeteer.rollout.replay import Episodes, Replay
+from puppeteer.rollout.replay import ReplayState, Replay
 from puppeteer.rollout.reward import Reward
 from puppeteer.router.workflows.pool.features import layout, view
 
@@ -47,8 +47,8 @@ class BatchedEnv(VecEnv):
                 array[places] = getattr(part, name)
         return self._look(), rewards, over, [{} for _ in over]
 
-    def _fresh(self, count: int) -> Episodes:
-        return self.replay.start(self.rng.choice(self.tasks, count), Conditions().weights(count, self.rng))
+    def _fresh(self, count: int) -> ReplayState:
+        return self.replay.start(self.rng.choice(self.tasks, count), ConditionRanges().weights(count, self.rng))
 
     def _look(self) -> np.ndarray:
         seen = view(self.replay.pool, self.replay.estimates, self.episodes)
@@ -107,7 +107,7 @@ class TranscriptExtractor(BaseFeaturesExtractor):
 
 
 def greedy(model: MaskablePPO, replay: Replay) -> Policy:
-    def act(episodes: Episodes, mask: np.ndarray) -> np.ndarray:
+    def act(episodes: ReplayState, mask: np.ndarray) -> np.ndarray:
         observations = view(replay.pool, replay.estimates, episodes).flat()
         return model.predict(observations, deterministic=True, action_masks=mask)[0]
 

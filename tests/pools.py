@@ -11,10 +11,10 @@ from puppeteer.pool.environment import load_environment
 from puppeteer.recording.importing import import_calls
 from puppeteer.recording.record import record
 from puppeteer.recording.replay import read_recorded
-from puppeteer.rollout.play import play
+from puppeteer.rollout.play import play_policy
 from puppeteer.rollout.prepare import fit_replay, pool_of
 from puppeteer.training.settings import Training
-from puppeteer.training.trainer import Trainer
+from puppeteer.training.pool import fit_pool
 from tests.live_envs import make_env
 
 QUICK = {"rounds": 40, "groups": 128, "imitation": 60}
@@ -53,11 +53,11 @@ def replay_of(env):
 
 def trained(replay, seed=0, algorithm=None, **settings):
     settings = Training.checked({"seed": seed, "algorithm": QUICK | (algorithm or {}), **settings}, "test")
-    return Trainer(replay, settings).fit()
+    return fit_pool(replay, settings)[0].measured()
 
 
 def on_test(replay, router, weight, **conditions):
-    return play(replay, router.act, replay.start(replay.tasks("test"), weight, **conditions), router.pool.paths)
+    return play_policy(replay, router.workflow, router.policy, replay.tasks("test"), weight, **conditions)
 
 
 def agents_called(replay, outcomes):

@@ -16,7 +16,7 @@ from puppeteer.shipped_files import shipped
 if TYPE_CHECKING:
     from puppeteer.pool.environment import Environment
     from puppeteer.rollout.prices import Repriced
-    from puppeteer.router import BaseEpisode
+    from puppeteer.router import Episode
 
 log = logging.getLogger(__name__)
 
@@ -79,29 +79,28 @@ def run(settings: Settings) -> None:
 
 def _begin(
     repriced: "Repriced", env: "Environment", settings: Settings, weight: float | None
-) -> tuple["BaseEpisode", Callable[[], float]]:
+) -> tuple["Episode", Callable[[], float]]:
     """The episode, and a generous estimate of its cost."""
     from puppeteer.recording.estimate import episode_cost
-    from puppeteer.router import Router
 
     router = repriced.router
     conditions = {"cost_weight": weight, "budget": settings.budget, "unavailable": settings.unavailable}
-    if isinstance(router, Router):
-        costs = router.estimates.mean_cost * [repriced.factors.get(agent, 1) for agent in router.agents]
-        estimate = float(costs.sum()) * router.pool.cost_unit * (settings.paths or router.pool.paths)
+    if router.workflow.kind == "pool":
+        costs = router.workflow.estimates.mean_cost * [repriced.factors.get(agent, 1) for agent in router.agents]
+        estimate = float(costs.sum()) * router.workflow.cost_unit * (settings.paths or router.workflow.pool.paths)
         return repriced.start(settings.question, paths=settings.paths, **conditions), lambda: estimate
     if settings.paths:
         raise PuppeteerError("paths= is for a pool; a pipeline runs its own calls in parallel")
     return repriced.start(settings.question, **conditions), lambda: 2 * episode_cost(env)
 
 
-def _account(episode: "BaseEpisode", spent: float, simulated: bool) -> str:
+def _account(episode: "Episode", spent: float, simulated: bool) -> str:
     from puppeteer.router.workflows.pipeline.episode import PipelineEpisode
 
     lines, chosen = [], episode.answered_by
     if isinstance(episode, PipelineEpisode):
         counts = f"{len(episode.steps)} calls used {episode.tokens:,} tokens"
-        lines += [episode.audit, "", f"{counts}, and {episode.desk.invalid} replies failed the gate."]
+        lines += [episode.audit, "", f"{counts}, and {episode.context.invalid} replies failed the gate."]
     else:
         for number, step in enumerate(episode.steps, 1):
             lines += [f"{number}. {step.agent} (cost {step.cost:.3g})", textwrap.indent(step.text.strip(), "   ")]

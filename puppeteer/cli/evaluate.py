@@ -1,13 +1,9 @@
-import logging
 from pathlib import Path
 
 from pydantic import NonNegativeFloat, PositiveInt
 
 from puppeteer.evaluation.settings import EvalSettings
-from puppeteer.router.errors import PuppeteerError
 from puppeteer.schema import Section
-
-log = logging.getLogger(__name__)
 
 
 class Settings(Section):
@@ -25,16 +21,8 @@ class Settings(Section):
 
 
 def run(settings: Settings) -> None:
-    held = (settings.out / "router").resolve()
-    if (held / "router.json").exists() and settings.router.resolve() not in (held, settings.out.resolve()):
-        # Its report would be lost, and its export would carry these figures.
-        raise PuppeteerError(f"{settings.out} is the run folder of another router; give another out=")
     from puppeteer.evaluation.evaluate import evaluate
     from puppeteer.evaluation.summary import summary
-    from puppeteer.pool.environment import load_environment
-    from puppeteer.rollout.live import router_for
 
-    env, calling = load_environment(settings.env), settings.model_dump(include={"concurrency", "max_spend"})
-    results = evaluate(router_for(settings.router, env), env, settings.out, settings.eval, **calling)
-    log.info("The report is in %s", settings.out / "report.html")
-    print(summary(results))
+    given = dict(settings)
+    print(summary(evaluate(given.pop("router"), **given)))

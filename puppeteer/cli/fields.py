@@ -3,7 +3,6 @@
 Defaults live in the settings classes. `configs/<verb>.yaml`, if there is one, adds the verb's config groups.
 """
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
@@ -13,7 +12,6 @@ from typing import Any
 import yaml
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
-from pydantic_core import to_jsonable_python
 
 from puppeteer.shipped_files import shipped
 
@@ -56,12 +54,6 @@ def _choice(file: Path) -> Choice:
 def is_text(field: FieldInfo | None) -> bool:
     """Questions, names and paths. They skip Hydra, whose grammar would reject or interpolate them."""
     return field is not None and field.annotation in (str, str | None, Path, Path | None)
-
-
-def written(value: object) -> str:
-    """As it is typed after the equals sign."""
-    plain = to_jsonable_python(value)
-    return plain if isinstance(plain, str) else json.dumps(plain, separators=(",", ":"), ensure_ascii=False)
 
 
 def help_of(field: FieldInfo) -> str:

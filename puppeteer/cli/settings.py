@@ -12,10 +12,11 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from puppeteer.cli.fields import fields_of, groups_of, help_of, is_text, written
+from puppeteer.cli.fields import fields_of, groups_of, help_of, is_text
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.schema import Section, mistakes_in
 from puppeteer.shipped_files import shipped
+from puppeteer.training.api import written
 
 S = TypeVar("S", bound=Section)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from puppeteer.recording.replay import Recorded
 from puppeteer.rollout.play import Outcomes
+from puppeteer.router.workflows.pipeline.episode import PipelineEpisode
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,18 @@ class Account:
     decided: tuple[str, ...] = ()  # after the last call
     audit: str = ""
     missed: Turn | None = None  # the best recorded reply, if it scores more than the one returned
+
+
+def pipeline_account(episode: PipelineEpisode) -> Account:
+    def decided(before: int) -> tuple[str, ...]:
+        return tuple(action for _, action, steps in episode.choices if steps == before)
+
+    turns = tuple(
+        Turn(step.agent, step.text, step.answer, step.cost, role=call.role, decided=decided(number))
+        for number, (call, step) in enumerate(zip(episode.calls, episode.steps, strict=True))
+    )
+    end = episode.answered_by
+    return Account(turns, Turn(end.agent, end.text, end.answer, 0) if end else None, decided(len(turns)), episode.audit)
 
 
 def recorded_account(recorded: Recorded, agents: tuple[str, ...], outcomes: Outcomes, at: int, task: int) -> Account:

@@ -1,13 +1,18 @@
 """Two signs that a router does less than route: it keeps to one agent, or no reply changes what it does."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from puppeteer.rollout.play import Outcomes, Policy, play
-from puppeteer.rollout.replay import Replay
+from puppeteer.rollout.replay import Replay, ReplayState
+from puppeteer.router.policy.network import joined
+from puppeteer.router.workflows.pipeline.episode import PipelineEpisode
+from puppeteer.router.workflows.pipeline.workflow import PipelineWorkflow
 from puppeteer.router.workflows.pool.state import agree
+from puppeteer.router.workflows.protocol import Choose
 
 COLLAPSED = 0.98  # the share of episodes, at every weight, that call no agent but one
 DEAF = 0.01  # the share of episodes, at every weight, that other replies change
@@ -20,10 +25,10 @@ def partners(count: int) -> np.ndarray:
     return np.roll(order, 1)[np.argsort(order)]
 
 
-def swayed(replay: Replay, policy: Policy, tasks: np.ndarray, weight: float, played: Outcomes) -> np.ndarray:
+def swayed(replay: Replay, policy: Policy, start: ReplayState, played: Outcomes) -> np.ndarray:
     """[probes]: whether the policy acts otherwise when it has the same question, but another task's replies."""
-    probes = np.random.default_rng(0).permutation(len(tasks))[:PROBES]
-    start = replay.start(tasks[probes], weight)
+    probes = np.random.default_rng(0).permutation(len(start))[:PROBES]
+    start = start.take(probes)
     start.task = start.task[partners(len(probes))]  # only the replay reads this; the estimates stay the question's
     swapped = play(replay, policy, start, replay.pool.paths)
     agent = replay.recorded.steps["agent"].to_numpy()
@@ -39,6 +44,28 @@ def swayed(replay: Replay, policy: Policy, tasks: np.ndarray, weight: float, pla
     # A rule such as "return the last answer" has a call in common. Having no answer to return is not a choice.
     trusts_another = gave.any(1) & other_gave.any(1) & ~(gave & other_gave).any(1)
     return (calls != other_calls).any(1) | trusts_another
+
+
+def swayed_decisions(workflow: PipelineWorkflow, choose: Choose, episodes: Sequence[PipelineEpisode]) -> np.ndarray:
+    """[episodes]: whether a decision changes when what it knows of the replies is that of another task's episode.
+
+    Playing on from there would cost calls. Decisions are exchanged only with their like: of the same kind, as far
+    into an episode, and with the same legal actions.
+    """
+    facts = [workflow.layout.context.index(name) for name in (*workflow.pipeline.FACTS, "invalid replies")]
+    rule = workflow.layout.row.index("leader")  # the rules' action, which follows from the replies too
+    alike = defaultdict(list)
+    for index, episode in enumerate(episodes):
+        for place, ((choice, *_), obs) in enumerate(zip(episode.choices, episode.observations, strict=True)):
+            alike[place, choice.kind, obs.mask.tobytes()].append((index, obs))
+    changed = np.zeros(len(episodes), bool)
+    for decisions in alike.values():
+        whose, observations = zip(*decisions, strict=True)
+        obs, other = joined(observations), partners(len(observations))
+        chosen = choose(obs)
+        obs.context[:, facts], obs.rows[:, rule] = obs.context[other][:, facts], obs.rows[other, rule]
+        changed[list(whose)] |= choose(obs) != chosen
+    return changed
 
 
 def habits_at(calls: np.ndarray, changed: np.ndarray | None, agents: Sequence[str]) -> dict[str, Any]:

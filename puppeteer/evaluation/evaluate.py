@@ -1,107 +1,174 @@
-"""Evaluating a frozen router, and writing eval.json, episodes.jsonl and report.html."""
+"""Evaluating a frozen policy, and writing eval.json, episodes.jsonl and report.html."""
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from puppeteer.evaluation.call_testbed import CallTestbed, episodes_in_trial
 from puppeteer.evaluation.episodes import write_episodes
-from puppeteer.evaluation.pipeline import Result, Splits, episodes_in_trial, pipeline_trial
+from puppeteer.evaluation.replay_testbed import ReplayTestbed
 from puppeteer.evaluation.report.page import report
 from puppeteer.evaluation.report.samples import samples_of
 from puppeteer.evaluation.results import results_of
 from puppeteer.evaluation.settings import CURVE_WEIGHTS, EvalSettings
 from puppeteer.evaluation.text import printable
-from puppeteer.evaluation.trial import Source, Trial, run_trial
-from puppeteer.pool.environment import Environment
-from puppeteer.pool.pipelines import at_prices_of
+from puppeteer.evaluation.trial import Testbed, Trial, run_trial
+from puppeteer.models.function import Function
+from puppeteer.pool.environment import Environment, load_environment
+from puppeteer.pool.pipelines import at_prices_of, rules_router
 from puppeteer.recording.estimate import episode_cost
 from puppeteer.recording.replay import read_recorded
-from puppeteer.recording.runner import measured_rules, open_stage
 from puppeteer.recording.spending import agreed_limit
-from puppeteer.rollout.prepare import replay_for
-from puppeteer.rollout.replay import Replay
-from puppeteer.router import BaseRouter, Router
-from puppeteer.router.callables import wait_for
+from puppeteer.rollout.event_loop import EventLoop
+from puppeteer.rollout.gym.making import PILOT, open_source
+from puppeteer.rollout.live import router_for
+from puppeteer.rollout.pilot import Splits, open_collector, run_pilot
+from puppeteer.rollout.prepare import fit_replay, hash_questions, replay_for
+from puppeteer.rollout.prices import follow_prices
+from puppeteer.rollout.replay_collector import ReplayCollector
+from puppeteer.router import Router
+from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.files import write_text
-from puppeteer.router.workflows.pipeline.router import PipelineRouter
+from puppeteer.router.policy.network import Observation
+from puppeteer.router.workflows.protocol import Choose
 
 log = logging.getLogger(__name__)
 
-_SAME_PRICE = 1.25  # cost estimates that are off by less than this factor are left as they are
 
+def evaluate(
+    policy: Router | str | Path | Callable[[np.ndarray, np.ndarray], Any] | Any,
+    env: str | Path | Environment,
+    out: str | Path | None = None,
+    *,
+    eval: EvalSettings | Mapping[str, Any] | None = None,
+    concurrency: int = 64,
+    max_spend: float | None = None,
+    callables: Mapping[str, Function] | None = None,
+) -> dict[str, Any]:
+    """Compare a policy with the baselines on an environment's test tasks, and return the contents of eval.json.
 
-def evaluate(router: BaseRouter, env: Environment, out: Path, settings: EvalSettings, **calling: Any) -> dict[str, Any]:
-    """A pipeline's evaluation makes the calls that its recording lacks; `calling` has the options of `open_caller`."""
-    if isinstance(router, PipelineRouter):
-        result = wait_for(_pipeline_trial(router, env, settings, **calling))
-        return _write(result.trial, result, env.name, out, settings, result.facts)
-    assert isinstance(router, Router)
-    weights = settings.all_weights(router.weight_range)
-    replay = replay_for(router, env, read_recorded(env))
-    _follow_prices(replay)
-    return _write(run_trial(router, replay, weights, settings.cost_weights), replay, env.name, out, settings, {})
-
-
-async def _pipeline_trial(
-    router: PipelineRouter, env: Environment, settings: EvalSettings, max_spend: float | None = None, **calling: Any
-) -> Result:
-    if not router.network:  # a fixed policy serves any weight, and would be charted over all of them
-        router = router.changed(weight_range=(CURVE_WEIGHTS[0], max(CURVE_WEIGHTS[-1], *settings.cost_weights)))
-    settings.all_weights(router.weight_range)  # refused before anything is paid for
-    router = at_prices_of(env, router)
-    splits = Splits.of(env, settings).without(router.trained_on)
-    limit = agreed_limit(env, max_spend, lambda: episodes_in_trial(splits) * episode_cost(env))
-    async with open_stage(env, router, max_spend=limit, **calling) as stage:
-        if not router.pipeline.usual:
-            measured = await measured_rules(stage, router.fixed(), splits.tuning or splits.test)
-            router = router.changed(pipeline=replace(measured.pipeline, style=router.pipeline.style))
-        return await pipeline_trial(stage, router, splits, settings)
+    Args:
+        policy: A router or its folder; a Stable-Baselines3 model that takes masks; or a function from a batch of
+            observations and their masks to one action each. The last two observe what `make_vec_env(env)` gives.
+        env: A folder with env.yaml, or the name of a shipped environment.
+        out: The folder for eval.json, episodes.jsonl and report.html. Without one, nothing is written.
+        eval: The command's `eval.*` settings, such as `{"cost_weights": [0.02, 0.2]}`.
+        concurrency: For a pipeline, which makes the calls that its recording lacks: calls in flight.
+        max_spend: For a pipeline: the most that new calls may cost.
+        callables: For a pipeline: a function for each model of kind callable.
+    """
+    settings = eval if isinstance(eval, EvalSettings) else EvalSettings.checked(eval or {}, "eval")
+    env = env if isinstance(env, Environment) else load_environment(env)
+    router = router_for(Path(policy), env) if isinstance(policy, str | Path) else policy
+    router, choose = (router, None) if isinstance(router, Router) else (None, _as_choose(policy))
+    folder = None if out is None else Path(out)
+    taken = folder and (folder / "router" / "router.json").exists()
+    if taken and (router is None or Router.load(out or "", onnx=False).fingerprint != router.fingerprint):
+        # Its report would be lost, and its export would carry these figures.
+        raise PuppeteerError(f"{folder} is the run folder of another router; give another out=")
+    with EventLoop() as loop:
+        if env.spec.pipeline if router is None else router.workflow.kind != "pool":
+            calling = {"concurrency": concurrency, "callables": callables}
+            router, testbed = _with_calls(router, env, settings, loop, max_spend, calling)
+        else:
+            router, testbed = _with_replay(router, env, settings)
+        trial = run_trial(router, testbed, settings.all_weights(router.weight_range), settings.cost_weights, choose)
+    return write_results(trial, testbed, env.name, folder, settings)
 
 
 def write_results(
-    trial: Trial, replay: Source, name: str, out: Path, settings: EvalSettings, **facts: Any
-) -> dict[str, Any]:
-    """At the end of training, whose folder `out` is: its metrics give the report's training curves."""
-    metrics = out / "metrics.jsonl"
-    history = [json.loads(line) for line in metrics.read_text().splitlines()] if metrics.exists() else []
-    return _write(trial, replay, name, out, settings, facts, history)
-
-
-def _write(
     trial: Trial,
-    replay: Source,
+    testbed: Testbed,
     name: str,
-    out: Path,
+    out: Path | None,
     settings: EvalSettings,
-    facts: Mapping[str, Any],
     history: Sequence[Mapping[str, float]] = (),
+    **facts: Any,
 ) -> dict[str, Any]:
-    results = results_of(trial, replay, printable(name), settings.cost_weights) | dict(facts)
-    write_episodes(out / "episodes.jsonl", trial, replay, settings.cost_weights)
-    write_text(out / "eval.json", json.dumps(results, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
-    write_text(
-        out / "report.html", report(results, history, samples_of(trial, replay, results) if settings.samples else [])
-    )
-    return results
+    """`history` holds the metrics of training, for the report's curves. `facts` are added to eval.json."""
+    results = results_of(trial, testbed, printable(name), settings.cost_weights) | testbed.facts(trial) | facts
+    text = json.dumps(results, indent=1, ensure_ascii=False, allow_nan=False)
+    if out:
+        write_episodes(out / "episodes.jsonl", trial, testbed, settings.cost_weights)
+        write_text(out / "eval.json", text + "\n")
+        samples = samples_of(trial, testbed, results) if settings.samples else []
+        write_text(out / "report.html", report(results, history, samples))
+        log.info("The report is in %s", out / "report.html")
+    return json.loads(text)
 
 
-def _follow_prices(replay: Replay) -> None:
-    """Baselines are tuned at the environment's prices, so the router is told of those that have changed."""
-    task, agent = (replay.recorded.steps[column].to_numpy() for column in ("task", "agent"))
-    rows = np.flatnonzero(np.isin(task, replay.tasks("train", "validation")))
-    paid, expected = (
-        np.bincount(agent[rows], cost, len(replay.pool.agents))
-        for cost in (replay.cost[rows], replay.readings.cost[task[rows], agent[rows]])
+def _as_choose(policy: Any) -> Choose:
+    if not callable(policy) and not hasattr(policy, "predict"):
+        raise PuppeteerError(
+            f"a {type(policy).__name__} is no policy; give a router, an SB3 model, or f(observations, masks) -> actions"
+        )
+
+    def choose(obs: Observation) -> np.ndarray:
+        flat, masks = obs.flat(), obs.mask.copy()
+        if hasattr(policy, "predict"):
+            actions = policy.predict(flat, action_masks=masks, deterministic=True)[0]
+        else:
+            actions = np.asarray(policy(flat, masks))
+        if actions.shape != (len(flat),) or actions.dtype.kind not in "iu":
+            raise PuppeteerError(f"the policy must give {len(flat)} whole numbers, one for each observation")
+        if not ((actions >= 0) & (actions < masks.shape[1])).all() or not obs.mask[range(len(flat)), actions].all():
+            raise PuppeteerError("the policy took a masked action; choose only among those whose mask is true")
+        return actions.astype(np.intp)
+
+    return choose
+
+
+def _untrained_range(settings: EvalSettings) -> tuple[float, float]:
+    """A policy that states no range of weights is charted over the usual one."""
+    return min(CURVE_WEIGHTS[0], *filter(None, settings.cost_weights), 1), max(
+        CURVE_WEIGHTS[-1], *settings.cost_weights
     )
-    changed = (paid > expected * _SAME_PRICE) | (paid < expected / _SAME_PRICE)
-    cost = replay.readings.cost.copy()
-    for index in np.flatnonzero(changed):
-        log.info("The price of %s has changed, and the router is told so", replay.pool.agents[index])
-        shape = cost[:, index] if expected[index] else np.ones(len(cost))  # it may have been free
-        cost[:, index] = shape * paid[index] / shape[task[rows[agent[rows] == index]]].sum()
-    replay.readings = replace(replay.readings, cost=cost)
+
+
+def _with_replay(router: Router | None, env: Environment, settings: EvalSettings) -> tuple[Router, Testbed]:
+    if router is None:
+        source = open_source(env.folder)
+        assert isinstance(source.collector, ReplayCollector)
+        router, replay = source.router().changed(weight_range=_untrained_range(settings)), source.collector.replay
+        return router, ReplayTestbed(router, replay, settings.decline)
+    settings.all_weights(router.weight_range)
+    recorded = read_recorded(env)
+    replay = replay_for(router, env, recorded)
+    # The baselines are tuned at the environment's prices, so the router is told of those that have changed.
+    repriced = follow_prices(router, env, recorded)
+    if repriced.router is not router:
+        router, replay = repriced.router, replay_for(repriced.router, env, recorded)
+    replay.readings.cost[:] *= [repriced.factors.get(agent, 1) for agent in router.agents]
+    try:
+        fitted = fit_replay(replay.pool, replay.recorded, replay.pool.cost_unit)
+    except PuppeteerError:  # there is nothing to fit on, so the baselines borrow the router's estimates
+        fitted = replay_for(router, env, recorded, ("train", "validation", "test"))
+    return router, ReplayTestbed(router, replay, settings.decline, fitted)
+
+
+def _with_calls(
+    given: Router | None,
+    env: Environment,
+    settings: EvalSettings,
+    loop: EventLoop,
+    max_spend: float | None,
+    calling: Mapping[str, Any],
+) -> tuple[Router, Testbed]:
+    splits = Splits.of(env, settings.tuning_tasks)
+    router = given or rules_router(env).changed(trained_on=hash_questions(task.question for task in splits.train))
+    if not router.network:
+        router = router.changed(weight_range=_untrained_range(settings))
+    settings.all_weights(router.weight_range)  # refused before anything is paid for
+    router, splits = at_prices_of(env, router), splits.without(router.trained_on)
+    limit = agreed_limit(env, max_spend, lambda: episodes_in_trial(splits) * episode_cost(env))
+    collector = open_collector(loop, env, router.workflow, splits, max_spend=limit, **calling)
+    if given is None:
+        run_pilot(collector, (splits.train or splits.test)[:PILOT])
+    elif not router.workflow.mean_tokens:
+        run_pilot(collector, splits.tuning or splits.test, reads_text=False)
+    router = router.changed(workflow=collector.workflow)
+    return router, CallTestbed(router, collector, splits, settings)

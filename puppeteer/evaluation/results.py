@@ -9,7 +9,7 @@ import numpy as np
 from puppeteer.evaluation.diagnostics import habits_at, warnings_of
 from puppeteer.evaluation.graph import agent_graph
 from puppeteer.evaluation.measures import resampled_means, saving, with_interval
-from puppeteer.evaluation.trial import LEARNED, ORACLE, Source, Trial, agents_of
+from puppeteer.evaluation.trial import LEARNED, ORACLE, UNTRAINED, Source, Trial, agents_of
 from puppeteer.rollout.play import Outcomes
 
 FORMAT_VERSION = 1
@@ -80,7 +80,7 @@ def results_of(trial: Trial, replay: Source, name: str, cost_weights: Sequence[f
         "paths": pool.paths,
         "reference": {"agent": trial.reference, "quality": target[0], "cost": spend[0] * pool.cost_unit},
         "policies": policies,
-        "graph": {"before": graph(trial.untrained.__getitem__), "after": graph(partial(trial.at, LEARNED))},
+        "graph": {"before": graph(partial(trial.at, UNTRAINED)), "after": graph(partial(trial.at, LEARNED))},
     }
 
 

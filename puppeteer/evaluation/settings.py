@@ -21,6 +21,8 @@ class EvalSettings(Section):
         AfterValidator(lambda weights: tuple(dict.fromkeys(weights))),
     ] = (0.01, 0.03, 0.1, 0.3)
     """Utility is the mean over these, and episodes.jsonl holds the episodes at each."""
+    decline: bool = False
+    """Whether a pool's router may give no answer where none is worth its cost. Set it as the router will be used."""
     samples: bool = True
     """Whether report.html shows sample episodes. Without them, it holds no question and no reply."""
     tuning_tasks: NonNegativeInt | None = None

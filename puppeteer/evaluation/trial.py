@@ -1,41 +1,73 @@
-"""Playing a frozen router and the baselines on the same held-out tasks. Baselines are tuned on all the others."""
+"""Playing a frozen policy and the baselines on the same held-out tasks, whatever the workflow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Protocol, Self
+from functools import partial
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from puppeteer.evaluation.accounts import Account
-from puppeteer.evaluation.baselines.fixed import Cascade, Oracle, one_shot, random_policy, untrained_policy
-from puppeteer.evaluation.baselines.tuning import Tuner
-from puppeteer.evaluation.diagnostics import swayed
 from puppeteer.recording.replay import Recorded
-from puppeteer.rollout.play import Outcomes, Policy, play
-from puppeteer.rollout.prepare import agent_means, question_hashes
-from puppeteer.rollout.replay import Replay
+from puppeteer.rollout.play import Outcomes
 from puppeteer.router import Router
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.router.workflows.pool.state import Pool, stop_with
+from puppeteer.router.policy.network import untrained_action
+from puppeteer.router.workflows.pool.state import Pool
+from puppeteer.router.workflows.protocol import Choose
 
-LEARNED, CASCADE, ORACLE = "learned", "cascade", "oracle"
-ABSTAINING = "cascade or no call"
-RULES, TUNED_RULES = "rules", "tuned rules"
+LEARNED, UNTRAINED, ORACLE = "learned", "untrained network", "oracle"
+CASCADE, THRESHOLD, ABSTAINING = "cascade", "threshold cascade", "cascade or no call"
+RULES, TUNED_RULES, TUNED_ACTIONS = "rules", "tuned rules", "tuned actions"
 
 
 class Incomparable(PuppeteerError):
     """There are no tasks on which policies can be compared fairly."""
 
 
+class Baseline(NamedTuple):
+    name: str
+    outcomes: list[Outcomes]  # by weight
+    plans: list[str] | None = None  # what it does at each weight, if it was tuned
+
+
 class Source(Protocol):
-    """What the rows of outcomes point into: a replay, or the tables made of a pipeline's episodes."""
+    """The tables that the rows of outcomes point into."""
 
     @property
     def pool(self) -> Pool: ...
 
     @property
     def recorded(self) -> Recorded: ...
+
+
+class Testbed(Source, Protocol):
+    """Held-out tasks and the baselines that suit them. One testbed replays a recording, and one makes calls."""
+
+    tasks: np.ndarray  # rows of `recorded.tasks`
+    left_out: dict[str, int]  # test tasks, by reason
+    watched: int  # how many of the first tasks have accounts
+    tuned_on: int  # the number of tasks that the baselines are tuned on
+
+    def weights(self, wanted: Sequence[float]) -> list[float]:
+        """The cost weights at which it plays every policy."""
+
+    def play(self, choose: Choose | None, weight: float, watched: bool = False) -> Outcomes:
+        """An episode that could not be finished scores NaN. Those that are `watched` may be asked about later."""
+
+    def baselines(self, weights: Sequence[float]) -> Iterator[Baseline]: ...
+
+    def reference(self) -> tuple[str, Outcomes]:
+        """What savings are measured against."""
+
+    def swayed(self, choose: Choose | None, weight: float, played: Outcomes) -> np.ndarray | None:
+        """For some watched episodes, whether another task's replies would change what the policy does."""
+
+    def account(self, weight: float, played: Outcomes, at: int, task: int) -> Account | None:
+        """A watched episode, told call by call. It is at place `at` in `played`."""
+
+    def facts(self, trial: "Trial") -> dict[str, Any]:
+        """What its workflow adds to eval.json."""
 
 
 def agents_of(source: Source) -> np.ndarray:
@@ -51,13 +83,9 @@ class Trial:
     weights: tuple[float, ...]
     outcomes: dict[str, list[Outcomes]]  # by policy, then by weight
     plans: dict[str, list[str]]  # what each tuned baseline does, by weight
-    reference: str  # the agent that is most accurate on train
+    reference: str  # the agent that is most accurate on train, or a pipeline's rules
     of_reference: Outcomes
-    untrained: dict[float, Outcomes]  # the policy as training begins, by weight
-    # By weight: whether other replies change each of some episodes of the router. A pipeline's rules are not probed.
-    swayed: dict[float, np.ndarray] = field(default_factory=dict)
-    # By weight and place in `tasks`: some episodes of a pipeline's router. A pool's can be read from the recording.
-    accounts: dict[tuple[float, int], Account] | None = None
+    swayed: dict[float, np.ndarray] = field(default_factory=dict)  # by weight; see Testbed.swayed
 
     def at(self, policy: str, weight: float) -> Outcomes:
         return self.outcomes[policy][self.weights.index(weight)]
@@ -82,75 +110,50 @@ class Trial:
             {},
             " / ".join(dict.fromkeys(fold.reference for fold in folds)),
             Outcomes.joined([fold.of_reference for fold in folds]),
-            {weight: Outcomes.joined([fold.untrained[weight] for fold in folds]) for weight in first.untrained},
             {weight: np.concatenate([fold.swayed[weight] for fold in folds]) for weight in first.swayed},
         )
 
 
-def held_out(replay: Replay, trained_on: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[str, int]]:
-    """The tasks to tune baselines on, the tasks to compare on, and how many test tasks are left out for what reason."""
-    tuning, covered = replay.tasks("train", "validation", covered=True), replay.tasks("test", covered=True)
-    tasks = covered[~np.isin(question_hashes(replay.recorded, covered), trained_on)]
-    left_out = {"not fully recorded": len(replay.tasks("test")) - len(covered), "trained on": len(covered) - len(tasks)}
-    if not len(tuning) or (left_out["not fully recorded"] and not len(covered)):
-        calls = np.bincount(replay.recorded.steps["agent"].to_numpy(), minlength=len(replay.pool.agents))
-        rarest = replay.pool.agents[int((calls / replay.pool.call_limits).argmin())]
-        raise Incomparable(
-            f"no {'test' if len(tuning) else 'train or validation'} task has a call by every agent, so policies cannot "
-            f"be compared; record all agents on a random sample of tasks, or remove rare ones such as {rarest}"
-        )
-    if not len(covered):
-        raise Incomparable("there are no test tasks to compare policies on; add some, or train with folds=5")
-    if not len(tasks):
-        raise Incomparable("the router has been trained on every test task, so compare policies on other tasks")
-    return tuning, tasks, left_out
+def run_trial(
+    router: Router,
+    testbed: Testbed,
+    weights: Sequence[float],
+    cost_weights: Sequence[float] = (),
+    choose: Choose | None = None,
+) -> Trial:
+    """The curves run over `weights`. The policy's conduct is looked into at `cost_weights`, or else at all of them.
 
+    `choose` is a policy to measure in place of the router's own.
+    """
+    weights, choose = testbed.weights(weights), choose or router.policy
+    watched = [weight for weight in weights if weight in (cost_weights or weights)]
+    outcomes = {LEARNED: [testbed.play(choose, weight, weight in watched) for weight in weights]}
+    baselines = list(testbed.baselines(weights))
+    outcomes |= {baseline.name: baseline.outcomes for baseline in baselines}
+    outcomes[UNTRAINED] = [testbed.play(partial(untrained_action, router.layout), weight) for weight in weights]
+    reference, of_reference = testbed.reference()
+    swayed = {weight: testbed.swayed(choose, weight, outcomes[LEARNED][weights.index(weight)]) for weight in watched}
 
-def run_trial(router: Router, replay: Replay, weights: Sequence[float], cost_weights: Sequence[float] = ()) -> Trial:
-    """The curves run over `weights`. The router's conduct is looked into at `cost_weights`, or else at all of them."""
-    pool = replay.pool
-    tuning, tasks, left_out = held_out(replay, router.trained_on)
-    tuner, oracle = Tuner(replay, tuning), Oracle(replay, tasks)
-
-    def at_weight(policy: Policy, weight: float, paths: int = 1) -> Outcomes:
-        return play(replay, policy, replay.start(tasks, weight), paths)
-
-    @cache
-    def fixed(cascade: Cascade) -> Outcomes:
-        return at_weight(cascade, 1.0)
-
-    tuned = {
-        CASCADE: tuner.cascades(weights),
-        "best single": [tuner.best_single(weight) for weight in weights],
-        "majority vote": [tuner.majority_vote(weight) for weight in weights],
-    }
-    outcomes = {LEARNED: [at_weight(router.act, router.checked_weight(weight), pool.paths) for weight in weights]}
-    outcomes |= {name: list(map(fixed, cascades)) for name, cascades in tuned.items()}
-    worth = [tuner.utility(cascade, weight) > 0 for cascade, weight in zip(tuned[CASCADE], weights, strict=True)]
-    if not all(worth):  # a router could otherwise win just by declining to answer
-        idle = at_weight(lambda episodes, _: stop_with(pool, np.full(len(episodes), -1)), 1.0)
-        outcomes[ABSTAINING] = [one if pays else idle for one, pays in zip(outcomes[CASCADE], worth, strict=True)]
-    outcomes["one-shot"] = [at_weight(one_shot(pool), weight) for weight in weights]
-    outcomes["random"] = [at_weight(random_policy(0), 1.0)] * len(weights)
-    for index, agent in enumerate(pool.agents):
-        outcomes[f"single:{agent}"] = [fixed(tuner.single(index, weight)) for weight in weights]
-    outcomes[ORACLE] = [at_weight(oracle.at(weight), weight) for weight in weights]
-
-    train = replay.tasks("train")
-    best = agent_means(pool, replay.recorded, train if len(train) else tuning)["agent"][0]
+    distinct = {id(one): one for by_weight in [*outcomes.values(), [of_reference]] for one in by_weight}
+    finished = ~np.isnan(np.sum([one.score for one in distinct.values()], 0))
+    if not finished.any():
+        raise Incomparable("no test task was finished and scored by every policy")
+    same_tasks = _on(finished, list(distinct.values()))
     return Trial(
-        tasks,
-        left_out,
-        len(tuning),
+        testbed.tasks[finished],
+        testbed.left_out | ({} if finished.all() else {"without a reply or a score": int((~finished).sum())}),
+        testbed.tuned_on,
         tuple(weights),
-        outcomes,
-        {name: list(map(str, cascades)) for name, cascades in tuned.items()},
-        pool.agents[best],
-        fixed(Cascade(pool, (best,))),
-        {weight: at_weight(untrained_policy(replay), weight, pool.paths) for weight in cost_weights or weights},
-        {
-            weight: swayed(replay, router.act, tasks, router.checked_weight(weight), played)
-            for weight, played in zip(weights, outcomes[LEARNED], strict=True)
-            if weight in (cost_weights or weights)
-        },
+        {name: list(map(same_tasks, by_weight)) for name, by_weight in outcomes.items()},
+        {baseline.name: baseline.plans for baseline in baselines if baseline.plans},
+        reference,
+        same_tasks(of_reference),
+        {weight: changed for weight, changed in swayed.items() if changed is not None},
     )
+
+
+def _on(kept: np.ndarray, outcomes: Sequence[Outcomes]) -> Callable[[Outcomes], Outcomes]:
+    """A fixed policy has one outcome for many weights, and that stays one object."""
+    width = max(one.rows.shape[2] for one in outcomes)
+    cut = {id(one): one.only(kept, width) for one in outcomes}
+    return lambda one: cut[id(one)]

@@ -6,13 +6,12 @@ from typing import Literal
 import numpy as np
 
 from puppeteer.evaluation.baselines.tuning import Tuner
+from puppeteer.evaluation.replay_testbed import held_out
 from puppeteer.evaluation.settings import curve_weights
-from puppeteer.evaluation.trial import held_out
-from puppeteer.rollout.play import play, with_curve
+from puppeteer.rollout.play import play_policy, with_curve
 from puppeteer.rollout.prepare import question_hashes
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Router
-from puppeteer.router.workflows.pool.cascade import CascadeRouter
 
 Baseline = Literal["cascade", "single", "vote"]
 
@@ -25,16 +24,16 @@ def baseline_router(router: Router, replay: Replay, baseline: Baseline = "cascad
         cascades = tuner.cascades(weights)
     else:
         cascades = list(map(tuner.best_single if baseline == "single" else tuner.majority_vote, weights))
-    tuned = CascadeRouter(
-        replace(router.pool, paths=1),
-        router.estimates,
-        {},
-        router.weight_range,
+    tuned = Router(
+        router.workflow.changed(
+            pool=replace(replay.pool, paths=1), cascades=tuple(zip(weights, cascades, strict=True))
+        ),
+        weight_range=router.weight_range,
+        prices=router.prices,
         trained_on=np.union1d(router.trained_on, question_hashes(replay.recorded, tuning)),
         command=router.command,
-        cascades=tuple(zip(weights, cascades, strict=True)),
     )
     tasks = replay.tasks("validation", covered=True)
     if not len(tasks):
         return tuned
-    return with_curve(tuned, {weight: play(replay, tuned.act, replay.start(tasks, weight)) for weight in weights})
+    return with_curve(tuned, {w: play_policy(replay, tuned.workflow, None, tasks, w).means() for w in weights})

@@ -11,15 +11,14 @@ import jinja2
 
 from puppeteer.export.checking import Agreement
 from puppeteer.pool.environment import Environment
-from puppeteer.router import BaseRouter, Router
+from puppeteer.router import Router
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.router.workflows.pipeline.router import PipelineRouter
 
 CARD = "CARD.md"
 
 
 def card(
-    router: BaseRouter,
+    router: Router,
     checked: Agreement,
     env: Environment | None,
     baseline: str | None,
@@ -28,7 +27,7 @@ def card(
     test_figures: Sequence[tuple[float, float, float]],
 ) -> str:
     settings = [*([f"env={env.name}"] if env else []), *([f"baseline={baseline}"] if baseline else [])]
-    source = router.pipeline.style if isinstance(router, PipelineRouter) and not router.network else "RUN"
+    source = "RUN" if router.network else getattr(router.workflow, "style", "RUN")
     commands = [router.command, shlex.join(["puppeteer", "export", f"router={source}", "out=DIR", *settings])]
     templates = jinja2.Environment(
         undefined=jinja2.StrictUndefined, finalize=_as_text, trim_blocks=True, keep_trailing_newline=True
@@ -36,9 +35,9 @@ def card(
     try:
         return templates.from_string(Path(__file__).with_name("card.md").read_text("utf-8")).render(
             router=router,
-            pool=router.pool if isinstance(router, Router) else None,
+            pool=(pool := getattr(router.workflow, "pool", None)),
             agents=[_agent(router, name, env) for name in router.agents],
-            cascades=getattr(router, "cascades", ()),
+            cascades=[(weight, one.describe(pool)) for weight, one in router.workflow.cascades] if pool else (),
             commands=[_Code(" ".join(command.split())) for command in commands if command],
             checked=checked,
             results=results,
@@ -64,12 +63,12 @@ def _as_text(value: Any) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~])", r"\\\1", " ".join(str(value).split()))
 
 
-def _agent(router: BaseRouter, name: str, env: Environment | None) -> dict[str, Any]:
+def _agent(router: Router, name: str, env: Environment | None) -> dict[str, Any]:
     """A model's own name and address are left out: either may be a path or a private host."""
     row: dict[str, Any] = {"name": name, "price": ""}
-    if isinstance(router, Router):
-        pool, index = router.pool, router.pool.index(name)
-        cost = float(router.estimates.mean_cost[index]) * pool.cost_unit
+    if pool := getattr(router.workflow, "pool", None):
+        index = pool.index(name)
+        cost = float(router.workflow.estimates.mean_cost[index]) * pool.cost_unit
         row |= {"reads": pool.reads[index], "calls": pool.calls[index], "cost": cost}
     spec = env.spec.agents.get(name) if env else None
     if env and spec and spec.model and (price := env.spec.models[spec.model].price):

@@ -1,4 +1,4 @@
-"""Episodes as the trained policy plays them, which an export must then repeat."""
+"""ReplayState as the trained policy plays them, which an export must then repeat."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,9 +8,9 @@ import numpy as np
 
 from puppeteer.rollout.play import Outcomes
 from puppeteer.rollout.replay import Replay
-from puppeteer.router import BaseRouter
+from puppeteer.router import Router
 from puppeteer.router.answers.extraction import extract
-from puppeteer.router.policy.network import View
+from puppeteer.router.policy.network import Observation
 
 # `question`, the `conditions` of `start`, the `answer`, and `replies`: each an agent, a path, and the arguments of
 # `observe`, or None for a failure.
@@ -21,15 +21,15 @@ VECTORS = 32  # decisions, at least
 _WORDS = "sum prime train apples list function why how many which cell law cost 3 12 250 step so then".split()  # noqa: SIM905
 
 
-def made_up(router: BaseRouter) -> tuple[list[Case], list[View]]:
-    """Episodes on random words, under varied conditions and with failures; and what the policy saw in the first."""
+def made_up(router: Router) -> tuple[list[Case], list[Observation]]:
+    """ReplayState on random words, under varied conditions and with failures; and what the policy saw in the first."""
     rng, cases = np.random.default_rng(0), []
-    views: list[View] = []
+    views: list[Observation] = []
 
     def words() -> str:
         return " ".join(rng.choice(_WORDS, rng.integers(3, 80)))
 
-    def keep(seen: View) -> np.ndarray:
+    def keep(seen: Observation) -> np.ndarray:
         views.append(seen)
         return seen.mask
 
@@ -52,7 +52,7 @@ def made_up(router: BaseRouter) -> tuple[list[Case], list[View]]:
         spent += episode.cost
         cases.append(_case(episode.question, conditions, replies, episode.answer))
         if len(views) < VECTORS:
-            episode.chances = keep
+            episode.action_probs = keep
             episode.explain()
     return cases, views
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, TypedDict
 
 from puppeteer.extras import needs
-from puppeteer.router import BaseEpisode, BaseRouter, Call, Result
+from puppeteer.router import Call, Episode, Result, Router
 from puppeteer.router.callables import AgentFunction, as_step, check_agents, is_async
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.reports import report_all
@@ -33,7 +33,7 @@ def node_name(agent: str) -> str:
     return re.sub(r"[:|]", "_", agent)
 
 
-def _start(router: BaseRouter, state: Mapping[str, Any]) -> BaseEpisode:
+def _start(router: Router, state: Mapping[str, Any]) -> Episode:
     if "question" not in state:
         raise PuppeteerError('the graph\'s state has no "question"; pass one, as in graph.invoke({"question": ...})')
     return router.start(
@@ -49,7 +49,7 @@ class Routing:
     what a routing function writes, so it is each agent's node that returns `observe` or `fail`.
     """
 
-    router: BaseRouter
+    router: Router
     nodes: Mapping[str, str] = field(default_factory=dict)  # by agent, where its node has another name
     end: str = END  # where to go once the episode is over
 
@@ -65,7 +65,7 @@ class Routing:
         agent = self.episode(state).next_agent()
         return self.end if agent is None else self._node(agent)
 
-    def episode(self, state: Mapping[str, Any]) -> BaseEpisode:
+    def episode(self, state: Mapping[str, Any]) -> Episode:
         """With another question or other conditions, a thread starts a new episode."""
         fresh, saved = _start(self.router, state), state.get("episode")
         same = saved and all(saved[key] == fresh.state()[key] for key in ("question", "conditions"))
@@ -90,7 +90,7 @@ class Routing:
     def _node(self, agent: str) -> str:
         return self.nodes.get(agent, node_name(agent))
 
-    def _waiting(self, episode: BaseEpisode) -> Call:
+    def _waiting(self, episode: Episode) -> Call:
         if not (calls := episode.next_calls()):
             raise PuppeteerError("the episode is over; reach an agent's node only through `route`")
         return calls[0]
@@ -113,7 +113,7 @@ class GraphState(TypedDict, total=False):
 
 
 def build_graph(
-    router: BaseRouter,
+    router: Router,
     agents: Mapping[str, AgentFunction],
     go_on_after: tuple[type[Exception], ...] = (Exception,),
     **compiling: Any,
@@ -127,7 +127,7 @@ def build_graph(
     if len({*nodes.values(), BEGIN, DECIDE}) < len(nodes) + 2:
         raise PuppeteerError(f"two of the agents {', '.join(nodes)} would have one node's name; use `Routing`")
 
-    def progress(episode: BaseEpisode) -> dict[str, Any]:
+    def progress(episode: Episode) -> dict[str, Any]:
         step = None if episode.next_calls() else episode.answered_by
         found = {"answer": step and step.answer, "reply": step and step.text, "cost": episode.cost}
         return {"episode": episode.state(), "reports": None, **found}
@@ -154,7 +154,7 @@ def build_graph(
     return graph.compile(**compiling)
 
 
-def _node(router: BaseRouter, function: AgentFunction, go_on_after: tuple[type[Exception], ...]) -> Any:
+def _node(router: Router, function: AgentFunction, go_on_after: tuple[type[Exception], ...]) -> Any:
     @contextmanager
     def attempt(sent: Mapping[str, Any], report: Report) -> Iterator[tuple[Call, Callable[[Any], None]]]:
         episode = router.resume(sent["episode"])

@@ -16,7 +16,7 @@ from puppeteer.pool.environment import Environment, load_environment
 from puppeteer.recording.caller import Caller
 from puppeteer.rollout.live import agents_for, answer, router_for
 from puppeteer.rollout.prices import Repriced, follow_prices
-from puppeteer.router import BaseEpisode, BaseRouter, Router
+from puppeteer.router import Episode, Router
 from puppeteer.router.batching import Batcher
 from puppeteer.router.callables import wait_for
 from puppeteer.router.errors import PuppeteerError
@@ -27,7 +27,7 @@ ATTEMPTS = 2  # where env.yaml does not say: someone is waiting, and another age
 
 @dataclass(frozen=True)
 class Answered:
-    episode: BaseEpisode
+    episode: Episode
     usage: Usage
     cut_off: set[str]  # the replies that ran out of tokens
 
@@ -50,10 +50,10 @@ class Service:
         return await self.finish(self.repriced.start(question, **conditions), history, max_tokens)
 
     async def finish(
-        self, episode: BaseEpisode, history: Sequence[Message] = (), max_tokens: int | None = None
+        self, episode: Episode, history: Sequence[Message] = (), max_tokens: int | None = None
     ) -> Answered:
         """Raises SpendLimit if a call does not fit under max_spend, and Outage only if no agent replied."""
-        session, budget = Session(self.caller, self._watch, history, max_tokens), episode.condition("budget")
+        session, budget = Session(self.caller, self._watch, history, max_tokens), episode.conditions.budget
         left = None if budget is None else max(budget - episode.cost, 0)
         await answer(episode, self.agents, session, left, self._batcher.read_ahead, self.budget_is_max_spend)
         if self.journal:
@@ -62,16 +62,14 @@ class Service:
         return Answered(episode, session.usage, session.cut_off)
 
 
-def load_router(name: Path, env: Environment | None) -> BaseRouter:
+def load_router(name: Path, env: Environment | None) -> Router:
     """A folder, which then scores with numpy; or, with a pipeline's environment, one of its fixed policies."""
-    if env and not name.is_dir():
-        return router_for(name, env)
-    return Router.load(name, onnx=False)
+    return router_for(name, env, onnx=False) if env else Router.load(name, onnx=False)
 
 
 @asynccontextmanager
 async def connect(
-    router: BaseRouter,
+    router: Router,
     env: Environment | str | Path,
     *,
     max_spend: float | None = None,
@@ -107,7 +105,7 @@ def _impatient(terms: Terms) -> Terms:
 
 
 async def arun(
-    router: BaseRouter,
+    router: Router,
     env: Environment | str | Path,
     question: str,
     *,
@@ -115,7 +113,7 @@ async def arun(
     record: str | Path | None = None,
     callables: Mapping[str, Function] | None = None,
     **conditions: Any,
-) -> BaseEpisode:
+) -> Episode:
     """One question, for which a `budget` can stand in for `max_spend`. For many, keep one `connect` open."""
     cap = conditions.get("budget") if max_spend is None else max_spend
     async with connect(router, env, max_spend=cap, record=record, callables=callables) as service:
@@ -123,6 +121,6 @@ async def arun(
         return (await service.ask(question, **conditions)).episode
 
 
-def run(router: BaseRouter, env: Environment | str | Path, question: str, **settings: Any) -> BaseEpisode:
+def run(router: Router, env: Environment | str | Path, question: str, **settings: Any) -> Episode:
     """`arun`, for code that is not async."""
     return wait_for(arun(router, env, question, **settings))

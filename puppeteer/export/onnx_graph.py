@@ -4,13 +4,13 @@ torch's exporter would take five seconds to load and to trace these five kinds o
 """
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from puppeteer.extras import needs
-from puppeteer.router import BaseRouter
+from puppeteer.router import Router
 from puppeteer.router.policy.network import scores
 from puppeteer.router.policy.onnx_network import INPUTS, OPSET, OUTPUT
 
@@ -53,7 +53,7 @@ class _Traced:
         return self.apply("ReduceSum", self._axis(axis), keepdims=0)
 
 
-def to_onnx(router: BaseRouter) -> bytes:
+def to_onnx(router: Router) -> bytes:
     """It takes any number of decisions at once. Its metadata names each feature and action."""
     layout = router.layout
     shapes = [len(layout.context)], [len(layout.row), len(layout.actions)], [len(layout.actions)]
@@ -67,6 +67,6 @@ def to_onnx(router: BaseRouter) -> bytes:
     scores(weights, context, rows, lambda values: values.apply("Relu"))
     graph.node[-1].output[0] = OUTPUT
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
-    helper.set_model_props(model, {name: json.dumps(names) for name, names in asdict(layout).items()})
+    helper.set_model_props(model, {name: json.dumps(names) for name, names in layout._asdict().items()})
     checker.check_model(model, full_check=True)
     return model.SerializeToString()

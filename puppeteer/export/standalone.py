@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 import puppeteer.router
+from puppeteer.evaluation.replay_testbed import held_out
 from puppeteer.evaluation.settings import EvalSettings
-from puppeteer.evaluation.trial import held_out
 from puppeteer.export import cases
 from puppeteer.export.baseline import Baseline, baseline_router
 from puppeteer.export.card import CARD, card
@@ -22,16 +22,16 @@ from puppeteer.export.installing import check_free, install
 from puppeteer.extras import needs
 from puppeteer.pool.environment import Environment
 from puppeteer.recording.replay import read_recorded
-from puppeteer.rollout.play import play
+from puppeteer.rollout.play import play_policy
 from puppeteer.rollout.prepare import replay_for
 from puppeteer.rollout.replay import Replay
-from puppeteer.router import BaseRouter, Router
+from puppeteer.router import Router
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.policy.encoder import FILES as ENCODER_FILES
-from puppeteer.router.policy.network import View
+from puppeteer.router.policy.network import Observation
 from puppeteer.router.policy.onnx_network import OnnxNetwork
 from puppeteer.router.storage import NETWORK
-from puppeteer.router.workflows.pipeline.router import PipelineRouter
+from puppeteer.router.workflows.pipeline.registry import BUNDLED
 from puppeteer.training.shareable import command_without_paths, is_path
 
 VECTORS = "vectors.json"
@@ -49,7 +49,7 @@ class Tested:
 
 
 def export(
-    router: BaseRouter,
+    router: Router,
     out: Path,
     env: Environment | None = None,
     baseline: Baseline | None = None,
@@ -61,16 +61,16 @@ def export(
     """
     check_free(out)
     tested = Tested(0, [], [])
-    if env and isinstance(router, Router):
+    if env and router.workflow.kind == "pool":
         if baseline:  # a fixed rule has no use for an encoder
-            router = router.changed(estimates=replace(router.estimates, heads=None))
+            router = router.with_workflow(estimates=replace(router.workflow.estimates, heads=None))
         replay = replay_for(router, env, read_recorded(env))
         router = baseline_router(router, replay, baseline) if baseline else router
         tested = on_test_tasks(router, replay)
     elif baseline:
         raise PuppeteerError(f"baseline={baseline} needs a pool's router, and env=, the environment to tune it on")
     source = router.changed(onnx=None)
-    encoder = source.encoder if isinstance(source, Router) else None
+    encoder = source.encoder
     shipped = _without_folders(source).changed(
         trained_on=np.zeros(0, np.uint64), command=command_without_paths(router.command)
     )
@@ -79,6 +79,8 @@ def export(
         folder = Path(scratch) / "export"
         runtime = Path(puppeteer.router.__file__).parent
         shutil.copytree(runtime, folder / "router", ignore=shutil.ignore_patterns("__pycache__", ".*"))
+        if own_code := getattr(source.workflow, "source", ""):
+            (folder / "router" / BUNDLED.relative_to(runtime)).write_bytes(own_code.encode())
         if source.network:
             with needs("export", "exporting"):
                 from puppeteer.export.onnx_graph import to_onnx
@@ -109,8 +111,8 @@ def on_test_tasks(router: Router, replay: Replay, most: int | None = REPEATED_TA
     tested = Tested(len(tasks), [], [])
     weights = np.unique(np.clip(EvalSettings().cost_weights, *router.weight_range)).tolist()
     for weight in weights:
-        outcomes = play(replay, router.act, replay.start(tasks, weight), router.pool.paths)
-        tested.figures.append((weight, outcomes.score.mean(), outcomes.cost.mean() * router.pool.cost_unit))
+        outcomes = play_policy(replay, router.workflow, router.policy, tasks, weight)
+        tested.figures.append((weight, outcomes.score.mean(), outcomes.cost.mean() * router.workflow.cost_unit))
         tested.cases.extend(cases.evaluated(replay, tasks, weight, outcomes, most))
     return tested
 
@@ -126,23 +128,23 @@ def _naming_disk_errors(out: Path) -> Iterator[None]:
         ) from error
 
 
-def _without_folders(router: BaseRouter) -> BaseRouter:
+def _without_folders(router: Router) -> Router:
     """A pipeline knows its models' names only to tell them apart, and a local model's name may be its path."""
-    if not isinstance(router, PipelineRouter):
+    if router.workflow.kind == "pool":
         return router
-    seats = dict(router.pipeline.seats)
-    models = [seat.model for seat in seats.values()]
-    for name, seat in seats.items():
-        if is_path(seat.model):
-            seats[name] = replace(seat, model=f"local model {models.index(seat.model) + 1}")
-    return router.changed(pipeline=replace(router.pipeline, seats=seats))
+    infos = dict(router.workflow.info)
+    models = [info.model for info in infos.values()]
+    for name, info in infos.items():
+        if is_path(info.model):
+            infos[name] = replace(info, model=f"local model {models.index(info.model) + 1}")
+    return router.with_workflow(info=infos)
 
 
-def _vectors(source: BaseRouter, shipped: BaseRouter, views: Sequence[View]) -> dict[str, Any]:
+def _vectors(source: Router, shipped: Router, views: Sequence[Observation]) -> dict[str, Any]:
     """Inputs from made-up episodes, with the outputs of the trained network."""
-    seen = View(*map(np.concatenate, zip(*views, strict=True)))
+    seen = Observation(*map(np.concatenate, zip(*views, strict=True)))
     scores, tolerance = source.logits(seen), 1e-4
     if not np.allclose(shipped.logits(seen), scores, rtol=tolerance, atol=tolerance):
         raise PuppeteerError("nothing was exported: the ONNX network's scores differ from the router's")
     arrays = {**seen._asdict(), "scores": scores, "action": source.choose(seen)}
-    return {"names": vars(source.layout), "tolerance": tolerance} | {key: arrays[key].tolist() for key in arrays}
+    return {"names": source.layout._asdict(), "tolerance": tolerance} | {key: arrays[key].tolist() for key in arrays}

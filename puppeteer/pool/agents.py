@@ -62,7 +62,8 @@ class Agent:
             sampling = sampling | _response_format(call.role, for_key(call.schema))
             wire = _response_format(call.role, for_decoding(call.schema))
         reply = yield self.spec.model, Request(self.model_name, tuple(call.messages), sampling, call.sample, wire)
-        return Step(self.name, reply.text, None, self.price.of(reply), reply.tokens)
+        answer = extract(self.extractor, reply.text) if not call.schema and reply.finish == "stop" else None
+        return Step(self.name, reply.text, answer, self.price.of(reply), reply.tokens)
 
     def perform(self, question: str, read: Sequence[Step] = (), sample: int = 0) -> Performance:
         shown = [(step.agent, without_thoughts(step.text)) for step in read]  # a reader would pay for the thoughts

@@ -36,7 +36,7 @@ def checked_environment(env: str | Path, *others: Check) -> Environment:
         raise PuppeteerError(listing(file, found))
     loaded = load_environment(file)
     if loaded.spec.pipeline:
-        pipeline_agents(rules_router(loaded), loaded)
+        pipeline_agents(rules_router(loaded).workflow, loaded)
     return loaded
 
 
@@ -80,7 +80,7 @@ def _files(sections: Mapping[str, Any], folder: Path) -> Iterator[_Trial]:
         if agent and agent.then:
             yield f"agents.{name}: ", partial(load_role, folder, agent.then, agent.reads, after_tool=True)
     if pipeline := sections.get("pipeline"):
-        yield "", partial(load_prompts, folder, pipeline.kind)
+        yield "", partial(load_prompts, folder, pipeline)
 
 
 def _failures(trials: Iterable[_Trial]) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from puppeteer.pool.pipeline_spec import PipelineSpec
+from puppeteer.pool.pipeline_spec import BuiltInSpec, OwnSpec
 from puppeteer.pool.spec import EnvSpec, conflicts
 from puppeteer.tasks.spec import ANSWER_KINDS
 
@@ -41,7 +41,7 @@ def read_sections(written: Any) -> tuple[dict[str, Any], list[str]]:
             continue
         annotation = _SECTIONS[name].annotation
         if name == "workflow" and isinstance(value, dict) and value.get("kind", "pool") != "pool":
-            sections["pipeline"] = _read(PipelineSpec, value, name, mistakes)
+            sections["pipeline"] = _read(OwnSpec if ".py" in str(value["kind"]) else BuiltInSpec, value, name, mistakes)
         elif get_origin(annotation) is dict:
             entries = _read(dict[Any, Any], value, name, mistakes) or {}
             sections[name] = {
@@ -99,7 +99,11 @@ def _spellchecked(annotation: Any, value: Any, place: str, mistakes: list[str]) 
     if get_origin(annotation) is dict and isinstance(value, dict):
         inner = get_args(annotation)[1]
         return {key: _spellchecked(inner, entry, f"{place}.{key}", mistakes) for key, entry in value.items()}
-    if get_origin(annotation) in (dict, list, tuple) or len(classes := _classes_in(annotation)) != 1:
+    if (
+        annotation is OwnSpec
+        or get_origin(annotation) in (dict, list, tuple)
+        or len(classes := _classes_in(annotation)) != 1
+    ):
         return value
     fields = classes[0].model_fields
     if not isinstance(value, dict):

@@ -3,10 +3,10 @@
 Each list of agents runs from the weakest to the strongest.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from puppeteer.schema import Section
 
@@ -81,38 +81,26 @@ class MavenSpec(_Pipeline):
     below_strongest: NonNegativeInt = 0
 
 
-PipelineSpec = Annotated[VmaoSpec | MavenSpec, Field(discriminator="kind")]
+class OwnSpec(_Pipeline):
+    """A user's pipeline. Its further keys are the SETTINGS of its class, and are checked when that is loaded."""
 
-# The prompts that each role of env.yaml is called with.
-PARTS = {
-    "vmao": {
-        "planner": ("plan",),
-        "gathering": ("gathering",),
-        "analysis": ("analysis",),
-        "output": ("output",),
-        "verifier": ("verify",),
-        "replanner": ("extend", "merge"),
-        "synthesiser": ("summarise", "synthesise"),
-    },
-    "maven": {
-        "router": ("assess",),
-        "fast": ("fast",),
-        "proposer": ("intuition", "general", "critical", "data"),
-        "planner": ("plan",),
-        "synthesiser": ("synthesise", "revise", "polish"),
-        "skeptic": ("skeptic",),
-        "responder": ("respond",),
-        "researcher": ("research",),
-        "judge": ("judge",),
-    },
-}
+    model_config = ConfigDict(extra="allow")
+
+    kind: Annotated[str, Field(pattern=r"^.+\.py:\w+$")]  # a file, from the environment's folder, and a class in it
+    roles: dict[str, Names] = Field(default_factory=dict)
+
+
+BuiltInSpec = Annotated[VmaoSpec | MavenSpec, Field(discriminator="kind")]
+PipelineSpec = VmaoSpec | MavenSpec | OwnSpec
+
 EXECUTORS = ("gathering", "analysis", "output", "fast")  # where a pool's router can serve
 SEARCHERS = ("gathering", "researcher")  # which are given to agents with a tool, if there are any
 
 
-def casting(spec: VmaoSpec | MavenSpec, agents: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
-    """Who plays each role. One that env.yaml leaves open goes to the agents that have no `role` of their own."""
+def casting(spec: PipelineSpec, agents: Mapping[str, Any], more: Iterable[str] = ()) -> dict[str, tuple[str, ...]]:
+    """Who plays each role, and each of `more`. One left open goes to the agents with no `role` of their own."""
     free = [name for name, agent in agents.items() if agent and agent.model and not agent.role]
     with_tool = tuple(name for name in free if agents[name].tool)
     plain = tuple(name for name in free if not agents[name].tool) or with_tool
-    return {role: names or (with_tool if role in SEARCHERS else ()) or plain for role, names in spec.roles}
+    given = dict.fromkeys(more) | dict(spec.roles)
+    return {role: names or (with_tool if role in SEARCHERS else ()) or plain for role, names in given.items()}

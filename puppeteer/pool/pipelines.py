@@ -10,13 +10,14 @@ from pydantic import TypeAdapter, ValidationError
 from puppeteer.models.tokens import DEFAULT_MAX_TOKENS
 from puppeteer.pool.agents import Agent, load_agents
 from puppeteer.pool.environment import Environment
-from puppeteer.pool.pipeline_spec import PARTS, MavenSpec, RouterSpec, VmaoSpec, casting
+from puppeteer.pool.pipeline_spec import PipelineSpec, RouterSpec, casting
 from puppeteer.pool.spec import AgentSpec, suggestion
 from puppeteer.pool.yaml_files import read_yaml
-from puppeteer.router import BaseRouter, Router
+from puppeteer.router import Pipeline, Router
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.router.workflows.pipeline.pipeline import STYLES, USUAL_TOKENS, Pipeline, Seat
-from puppeteer.router.workflows.pipeline.router import PipelineRouter
+from puppeteer.router.workflows.pipeline.context import DEFAULT_CALL_TOKENS
+from puppeteer.router.workflows.pipeline.registry import pipeline_class
+from puppeteer.router.workflows.pipeline.workflow import AgentInfo, PipelineWorkflow
 
 PIPELINE_PROMPTS = Path(__file__).with_name("pipeline_prompts")
 _READ = 0.75  # the share of a call's tokens that an estimate takes to be the prompt's
@@ -25,7 +26,7 @@ _CALLS = 12  # in an episode of the rules, until a pilot has measured one
 Prompts = dict[str, dict[str, str]]
 
 
-def pipeline_spec(env: Environment) -> VmaoSpec | MavenSpec:
+def pipeline_spec(env: Environment) -> PipelineSpec:
     if env.spec.pipeline is None:
         raise PuppeteerError(
             f"{env.name} is a pool, not a pipeline; its env.yaml needs `workflow: {{kind: vmao}}` or maven"
@@ -33,59 +34,86 @@ def pipeline_spec(env: Environment) -> VmaoSpec | MavenSpec:
     return env.spec.pipeline
 
 
-def rules_router(env: Environment) -> PipelineRouter:
-    """The paper's fixed rules. They need no training and no recording."""
+def pipeline_of(folder: Path, spec: PipelineSpec) -> tuple[type[Pipeline], str, str]:
+    """The pipeline's class, its kind, and the text of the user's file if it comes from one. That file is run."""
+    name, _, kind = spec.kind.rpartition(":")
+    try:
+        source = (folder / name).read_text("utf-8-sig") if name else ""
+    except (OSError, UnicodeError) as error:
+        raise PuppeteerError(f"workflow.kind: cannot read {folder / name} ({error})") from error
+    pipeline = pipeline_class(kind, source, True, str(folder / name))
+    for section, given, known in (
+        ("", spec.model_extra or {}, pipeline.SETTINGS),
+        ("roles.", dict(spec.roles), pipeline.ROLES),
+    ):
+        for key in given.keys() - known.keys():
+            raise PuppeteerError(f"workflow.{section}{key}: {kind} has no such key; {suggestion(key, known)}")
+    for key, value in (spec.model_extra or {}).items():
+        wanted = type(pipeline.SETTINGS[key])
+        if pipeline.SETTINGS[key] is not None and not isinstance(value, (int, float) if wanted is float else wanted):
+            raise PuppeteerError(f"workflow.{key}: give a value such as {pipeline.SETTINGS[key]!r}")
+    return pipeline, kind, source
+
+
+def rules_router(env: Environment) -> Router[PipelineWorkflow]:
+    """The pipeline's fixed rules. They need no training and no recording."""
     spec, agents = pipeline_spec(env), {agent.name: agent for agent in load_agents(env)}
-    roles = casting(spec, env.spec.agents)
+    pipeline, kind, source = pipeline_of(env.folder, spec)
+    roles = casting(spec, env.spec.agents, pipeline.ROLES)
+    if empty := [role for role, names in roles.items() if not names]:
+        raise PuppeteerError(f"workflow.roles.{empty[0]}: no agent can play it; add one with a `model` and no `role`")
     named = {name for names in roles.values() for name in names}
     pools = {name: _pool_router(env, name, entry) for name, entry in spec.routers.items() if name in named}
     called = named.union(*(router.agents for router in pools.values()))
-    seats = {name: _seat(agent, name in named) for name, agent in agents.items() if name in called}
-    for name in [name for name in seats if seats[name].tool]:
+    infos = {name: _info(agent, name in named) for name, agent in agents.items() if name in called}
+    for name in [name for name in infos if infos[name].tool]:
         tool = agents[name].tool
-        seats[seats[name].tool] = Seat(per_call=tool.price.call if tool else 0)
+        infos[infos[name].tool] = AgentInfo(per_call=tool.price.call if tool else 0)
     for name, router in pools.items():
-        seats[name] = Seat(per_call=_usual_spend(router, spec.routers[name]))
-    pipeline = Pipeline(
-        spec.kind,
-        seats,
-        {part: roles[role] for role, parts in PARTS[spec.kind].items() for part in parts},
-        load_prompts(env.folder, spec.kind),
-        spec.settings(),
+        infos[name] = AgentInfo(per_call=_usual_spend(router, spec.routers[name]))
+    workflow = PipelineWorkflow(
+        kind,
+        infos,
+        {part: roles[role] for role, parts in pipeline.ROLES.items() for part in parts},
+        load_prompts(env.folder, spec),
+        {**pipeline.SETTINGS, **spec.settings()},
         env.tasks_spec.extractor,
-        cost_unit=_CALLS * max(seat.per_call + seat.per_token * USUAL_TOKENS for seat in seats.values()) or 1.0,
-        pools={name: router.checked_weight(spec.routers[name].cost_weight) for name, router in pools.items()},
+        cost_unit=_CALLS * max(info.per_call + info.per_token * DEFAULT_CALL_TOKENS for info in infos.values()) or 1.0,
+        pools=pools,
+        source=source,
+        pool_weights={name: router.checked_weight(spec.routers[name].cost_weight) for name, router in pools.items()},
     )
     seen = np.concatenate([np.zeros(0, np.uint64), *(router.trained_on for router in pools.values())])
-    return PipelineRouter(pipeline, pools, trained_on=np.unique(seen))
+    return Router(workflow, trained_on=np.unique(seen))
 
 
-def fixed_policies(env: Environment) -> list[PipelineRouter]:
-    """The rules first."""
-    return list(map(rules_router(env).fixed, STYLES))
+def fixed_policies(env: Environment) -> list[PipelineWorkflow]:
+    """The rules come first."""
+    workflow = rules_router(env).workflow
+    return list(map(workflow.fixed, workflow.pipeline.STYLES))
 
 
-def pipeline_agents(router: PipelineRouter, env: Environment) -> dict[str, Agent]:
+def pipeline_agents(workflow: PipelineWorkflow, env: Environment) -> dict[str, Agent]:
     """The environment's agents, and an agent for each tool that the pipeline looks things up with."""
-    if (kind := pipeline_spec(env).kind) != router.pipeline.kind:
-        raise PuppeteerError(f"the router is for {router.pipeline.kind}, but {env.name} is {kind}; use its own")
-    if (extractor := env.tasks_spec.extractor) != router.pipeline.extractor:
+    if (kind := pipeline_spec(env).kind.rpartition(":")[2]) != workflow.kind:
+        raise PuppeteerError(f"the router is for {workflow.kind}, but {env.name} is {kind}; use its own")
+    if (extractor := env.tasks_spec.extractor) != workflow.extractor:
         raise PuppeteerError(
-            f"{env.name} has answers of kind {extractor}, but the router gives {router.pipeline.extractor}; use its own"
+            f"{env.name} has answers of kind {extractor}, but the router gives {workflow.extractor}; use its own"
         )
     agents = {agent.name: agent for agent in load_agents(env)}
     for agent in list(agents.values()):
         if agent.tool and (tool := agent.spec.tool):
             agents.setdefault(tool, replace(agent, name=tool, spec=AgentSpec(tool=tool)))
-    if missing := [name for name in router.agents if name not in agents]:
+    if missing := [name for name in workflow.agents if name not in agents]:
         raise PuppeteerError(f"the router calls {missing[0]}, but {env.name} has only {', '.join(agents)}")
-    for name in router.agents:
-        if (most := _seat(agents[name], False).max_tokens) > (known := router.pipeline.seats[name].max_tokens):
+    for name in workflow.agents:
+        if (most := _info(agents[name], False).max_tokens) > (known := workflow.info[name].max_tokens):
             raise PuppeteerError(
                 f"in {env.name}, {name} may write {most} tokens, but the router's token limit counts on "
                 f"{known}; set max_tokens to {known} or less, or train again"
             )
-    for pool in (inner.pool for inner in router.pools.values()):
+    for pool in (inner.workflow.pool for inner in workflow.pools.values()):
         for name, reads in zip(pool.agents, pool.reads, strict=True):
             if agents[name].spec.reads != reads:
                 raise PuppeteerError(f"in {env.name}, {name} must have `reads: {reads}`, as when its pool was trained")
@@ -93,18 +121,23 @@ def pipeline_agents(router: PipelineRouter, env: Environment) -> dict[str, Agent
     return agents
 
 
-def at_prices_of(env: Environment, router: PipelineRouter) -> PipelineRouter:
+def at_prices_of(env: Environment, router: Router) -> Router:
     """The router, told of the prices and models that its agents now have."""
-    agents, seats = pipeline_agents(router, env), router.pipeline.seats
+    agents, infos = pipeline_agents(router.workflow, env), router.workflow.info
     now = {
-        name: replace(_seat(agents[name], False), tool=seats[name].tool) for name in router.agents if seats[name].model
+        name: replace(_info(agents[name], False), tool=infos[name].tool) for name in router.agents if infos[name].model
     }
-    return router.changed(pipeline=replace(router.pipeline, seats={**seats, **now}))
+    return router.with_workflow(info={**infos, **now})
 
 
-def load_prompts(folder: Path, kind: str) -> Prompts:
-    """The built-in prompts, but for the roles that the environment's prompts/KIND.yaml has."""
-    prompts: Prompts = read_yaml(PIPELINE_PROMPTS / f"{kind}.yaml")
+def load_prompts(folder: Path, spec: PipelineSpec) -> Prompts:
+    """The pipeline's own prompts, but for the roles that the environment's prompts/KIND.yaml has."""
+    pipeline, kind, source = pipeline_of(folder, spec)
+    prompts: Prompts = read_yaml(PIPELINE_PROMPTS / f"{'maven' if source else kind}.yaml")
+    if source:
+        prompts = {"repair": prompts["repair"]} | {role: dict(turns) for role, turns in pipeline.PROMPTS.items()}
+    if missing := [name for names in pipeline.ROLES.values() for name in names if name not in prompts]:
+        raise PuppeteerError(f"{kind} names the prompt {missing[0]} in its ROLES, but has none in its PROMPTS")
     file = folder / "prompts" / f"{kind}.yaml"
     if not file.is_file():
         return prompts
@@ -129,16 +162,16 @@ def _placeholders(turns: dict[str, str]) -> set[str]:
     return {word for text in turns.values() for word in Template(text).get_identifiers()}
 
 
-def _seat(agent: Agent, plays: bool) -> Seat:
+def _info(agent: Agent, plays: bool) -> AgentInfo:
     price = agent.price
     per_token = price.of_tokens(_READ, 1 - _READ) - price.call
     most = (agent.spec.max_tokens or DEFAULT_MAX_TOKENS) if agent.spec.model else 0
-    return Seat(agent.model_name, per_token, price.call, most, (agent.spec.tool or "") if plays else "")
+    return AgentInfo(agent.model_name, per_token, price.call, most, (agent.spec.tool or "") if plays else "")
 
 
 def _pool_router(env: Environment, name: str, entry: RouterSpec) -> Router:
-    router: BaseRouter = Router.load(env.folder / Path(entry.path).expanduser(), onnx=False)
-    if not isinstance(router, Router):
+    router: Router = Router.load(env.folder / Path(entry.path).expanduser(), onnx=False)
+    if router.workflow.kind != "pool":
         raise PuppeteerError(
             f"workflow.routers.{name}: {entry.path} is a pipeline's router; give one trained on a pool"
         )
@@ -154,4 +187,4 @@ def _pool_router(env: Environment, name: str, entry: RouterSpec) -> Router:
 def _usual_spend(router: Router, entry: RouterSpec) -> float:
     """On its validation tasks, at the nearest weight."""
     weight = router.checked_weight(entry.cost_weight)
-    return min(router.curve, key=lambda row: abs(row[0] - weight))[2] if router.curve else router.pool.cost_unit
+    return min(router.curve, key=lambda row: abs(row[0] - weight))[2] if router.curve else router.workflow.cost_unit

@@ -8,7 +8,7 @@ from pydantic import Field, JsonValue, NonNegativeFloat, PositiveInt, field_vali
 
 from puppeteer.models.spec import LiveModel, LogModel, ModelSpec, Price
 from puppeteer.pool.cluster_spec import GRADER_LABEL, ClusterSpec
-from puppeteer.pool.pipeline_spec import EXECUTORS, MavenSpec, PipelineSpec, VmaoSpec, casting
+from puppeteer.pool.pipeline_spec import EXECUTORS, PipelineSpec, VmaoSpec, casting
 from puppeteer.schema import Section
 from puppeteer.tasks.spec import TasksSpec
 from puppeteer.tools.spec import PythonSpec, ToolSpec
@@ -76,7 +76,7 @@ class EnvSpec(Section):
     tools: dict[str, ToolSpec] = Field(default_factory=dict)
     agents: Annotated[dict[str, AgentSpec], Field(min_length=1)]
     workflow: WorkflowSpec = WorkflowSpec()
-    pipeline: PipelineSpec | None = None  # written as `workflow`, with the kind vmao or maven
+    pipeline: PipelineSpec | None = None  # written as `workflow`, with any kind but pool
     cluster: ClusterSpec | None = None
 
     def tool(self, name: str) -> ToolSpec:
@@ -142,9 +142,7 @@ def _cluster_conflicts(cluster: ClusterSpec, models: Mapping[str, Any], tools: M
             yield f'on_driver: there is no "{label}"; {suggestion(label, labels)}'
 
 
-def _pipeline_conflicts(
-    spec: VmaoSpec | MavenSpec, agents: Mapping[str, AgentSpec], tools: Mapping[str, Any]
-) -> Iterator[str]:
+def _pipeline_conflicts(spec: PipelineSpec, agents: Mapping[str, AgentSpec], tools: Mapping[str, Any]) -> Iterator[str]:
     for name in spec.routers.keys() & {*agents, *tools}:
         yield f"routers.{name}: an agent or a tool has that name; choose another"
     roles, found = casting(spec, agents), {}

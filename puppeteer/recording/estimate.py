@@ -21,9 +21,9 @@ from puppeteer.recording.replay import replay
 from puppeteer.recording.runner import advance_by
 from puppeteer.recording.store import Store
 from puppeteer.router import Call, Step
-from puppeteer.router.workflows.pipeline.context import Context
-from puppeteer.router.workflows.pipeline.pipeline import USUAL_TOKENS
-from puppeteer.router.workflows.pipeline.router import PipelineRouter
+from puppeteer.router.workflows.pipeline.context import DEFAULT_CALL_TOKENS, Context
+from puppeteer.router.workflows.pipeline.workflow import PipelineWorkflow
+from puppeteer.router.workflows.protocol import Conditions
 from puppeteer.tasks.task import Task, pilot_of
 
 SMALLEST_PILOT = 10  # fully recorded tasks
@@ -140,17 +140,17 @@ def episode_cost(env: Environment) -> float:
 
 
 def _fill_pipeline(
-    policies: Sequence[PipelineRouter], agents: Mapping[str, Agent], grader: Grader, bill: _Bill, task: Task
+    policies: Sequence[PipelineWorkflow], agents: Mapping[str, Agent], grader: Grader, bill: _Bill, task: Task
 ) -> _Bill:
     if bill.imagine:  # an imagined reply would pass no gate, so each role is taken to be called twice
-        desk = Context(policies[0].pipeline, {}, task.question)
-        for sample, role in enumerate(2 * list(desk.pipeline.cast)):
-            prompt = (("user", task.question.ljust(4 * round(USUAL_TOKENS), ".")),)
-            if agent := agents.get(desk.usual_agent(role)):
+        context = Context(policies[0], task.question)
+        for sample, role in enumerate(2 * list(context.workflow.roles)):
+            prompt = (("user", task.question.ljust(4 * round(DEFAULT_CALL_TOKENS), ".")),)
+            if agent := agents.get(context.default_agent(role)):
                 replay(agent.reply_to(Call(agent.name, task.question, sample=sample, prompt=prompt)), bill.reply)
         return bill
     for policy in policies:
-        episode = policy.start(task.question)
+        episode = policy.start(task.question, Conditions(0.0), None)
         if advance_by(lambda call: replay(agents[call.agent].reply_to(call), bill.reply), episode):
             bill.score(grader, task, episode.answer)
     return bill

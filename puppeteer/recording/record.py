@@ -18,14 +18,14 @@ from puppeteer.graders.scores import SCORES
 from puppeteer.models.function import Function
 from puppeteer.pool.agents import Agent, load_agents
 from puppeteer.pool.environment import Environment
-from puppeteer.pool.pipelines import fixed_policies
+from puppeteer.pool.pipelines import fixed_policies, pipeline_agents
 from puppeteer.pool.spec import WorkflowSpec
 from puppeteer.recording.branches import Branch, count_steps, open_branches
 from puppeteer.recording.caller import DEFAULT_CONCURRENCY, Caller, Down, Outage, SpendLimit, open_caller
-from puppeteer.recording.runner import NO_SCORE, Stage, Start
+from puppeteer.recording.runner import NO_SCORE, Runner, Start
 from puppeteer.recording.unreadable import ReplyWatch, Unreadable
 from puppeteer.router import Step
-from puppeteer.router.workflows.pipeline.router import PipelineRouter
+from puppeteer.router.workflows.pipeline.workflow import PipelineWorkflow
 from puppeteer.tasks.task import Task, pilot_of
 
 log = logging.getLogger(__name__)
@@ -50,15 +50,15 @@ class _Recorder:
     grader: Grader
     workflow: WorkflowSpec
     caller: Caller
-    policies: Sequence[PipelineRouter] = ()
-    stage: Stage | None = None
+    policies: Sequence[PipelineWorkflow] = ()
+    runner: Runner | None = None
     covered: int = 0
     unscored: int = 0
     missing: dict[str, str] = field(default_factory=dict)
 
     async def work(self, queue: Iterator[Task], progress: tqdm) -> None:
         for task in queue:
-            whole = await (self._episodes(self.stage, task) if self.stage else self._branches(task))
+            whole = await (self._episodes(self.runner, task) if self.runner else self._branches(task))
             self.covered += whole
             progress.set_postfix_str(f"spent {self.caller.spent:.3g}", refresh=False)
             progress.update()
@@ -71,15 +71,15 @@ class _Recorder:
             known.update(zip(branches, (step.result() for step in steps), strict=True))
         return all(known.values())
 
-    async def _episodes(self, stage: Stage, task: Task) -> bool:
+    async def _episodes(self, runner: Runner, task: Task) -> bool:
         whole = True
         for policy in self.policies:
-            if await stage.play(policy, [Start(task)]) == [None]:
+            if await runner.play(policy, [Start(task)]) == [None]:
                 whole = False
-                if stage.failure == NO_SCORE:
+                if runner.failure == NO_SCORE:
                     self.unscored += 1
                 else:
-                    self.missing[task.task_id] = stage.failure
+                    self.missing[task.task_id] = runner.failure
         return whole
 
     async def _step(self, task: Task, branch: Branch, known: Mapping[Branch, Step | None]) -> Step | None:
@@ -123,8 +123,8 @@ async def record(
     ):
         watch = ReplyWatch(caller, agents, extracts=not policies)
         watched = caller if allow_unreadable else cast(Caller, watch)
-        stage = Stage(env, policies[0], watched, 2 * concurrency) if policies else None
-        recorder = _Recorder(agents, grader, env.spec.workflow, watched, policies, stage)
+        runner = Runner(env, pipeline_agents(policies[0], env), watched, 2 * concurrency) if policies else None
+        recorder = _Recorder(agents, grader, env.spec.workflow, watched, policies, runner)
         queue = iter(tasks)
         try:
             with tqdm(total=len(tasks), unit="task", disable=None) as progress:

@@ -56,6 +56,16 @@ def read_recorded(env: Environment) -> Recorded:
     return _from_logs(env) if env.spec.outcomes else _from_store(env)
 
 
+def task_table(tasks: Sequence[Task], covered: Sequence[bool] | None = None) -> pl.DataFrame:
+    """The tasks of a `Recorded`. All are covered, unless `covered` says otherwise."""
+    schema = dict.fromkeys(["task_id", "question", "split", "group"], pl.String)
+    table = pl.DataFrame(
+        [(task.task_id, task.question, task.split, task.group) for task in tasks], schema, orient="row"
+    )
+    whole = pl.Series("covered", [True] * len(tasks) if covered is None else covered, pl.Boolean)
+    return table.with_columns(task_groups(table["question"], table["group"]), whole)
+
+
 def _from_logs(env: Environment) -> Recorded:
     assert env.spec.outcomes
     logs = read_outcomes(env.folder / env.spec.outcomes.path)
@@ -91,7 +101,7 @@ def _from_store(env: Environment) -> Recorded:
         argument = shlex.quote(f"env={env.folder}")
         raise PuppeteerError(f"{env.folder} has no recording yet; run `puppeteer record {argument}`")
     agents, grader = load_agents(env), env.grader()
-    task_rows: list[tuple[Any, ...]] = []
+    tasks, covered = env.tasks(), list[bool]()
     step_rows: list[tuple[Any, ...]] = []
     chunks = [pl.DataFrame(schema=STEP_SCHEMA)]
     row_of: dict[Branch, int] = {}
@@ -106,7 +116,7 @@ def _from_store(env: Environment) -> Recorded:
             return None
         row_of[branch] = _CHUNK * (len(chunks) - 1) + len(step_rows)
         rows = [row_of[earlier] for earlier in branch.read]
-        step_rows.append((len(task_rows), *branch[:2], rows, step.text, step.answer, score, step.cost))
+        step_rows.append((len(covered), *branch[:2], rows, step.text, step.answer, score, step.cost))
         if len(step_rows) == _CHUNK:
             chunks.append(pl.DataFrame(step_rows, STEP_SCHEMA, orient="row"))
             step_rows.clear()
@@ -114,13 +124,11 @@ def _from_store(env: Environment) -> Recorded:
 
     with Store(env.recording_path) as store:
         store.check_origins(backend_terms(env).values())
-        for task in env.tasks():
+        for task in tasks:
             known = walk([agent.spec for agent in agents], env.spec.workflow, partial(take, task))
-            task_rows.append((task.task_id, task.question, task.split, task.group, all(known.values())))
-    schema = dict.fromkeys(["task_id", "question", "split", "group"], pl.String) | {"covered": pl.Boolean}
-    tasks = pl.DataFrame(task_rows, schema, orient="row")
+            covered.append(all(known.values()))
     return Recorded(
-        tasks.with_columns(task_groups(tasks["question"], tasks["group"])),
+        task_table(tasks, covered),
         pl.concat([*chunks, pl.DataFrame(step_rows, STEP_SCHEMA, orient="row")], rechunk=True),
         tuple(agent.spec.calls for agent in agents),
         grader.extractor,

@@ -1,113 +1,142 @@
-"""Whole episodes of a pipeline, scored. Training, evaluation, `record` and the Gymnasium environment all play here.
+"""Whole episodes of any workflow, played call by call and scored.
 
-Calls go through the recording. A simulation's are answered on the spot, so its episodes can move in step and have
+Calls go through the recording. A simulation's are answered on the spot, so its episodes can move in lock step and have
 their decisions made in one batch.
 """
 
 import asyncio
-from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field, replace
-from statistics import fmean
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from puppeteer.models.spec import SimulatedModel
 from puppeteer.models.types import Reply, Request
+from puppeteer.pool.agents import Agent
 from puppeteer.pool.environment import Environment
-from puppeteer.pool.pipelines import pipeline_agents
 from puppeteer.recording.caller import DEFAULT_CONCURRENCY, Caller, Down, Outage, open_caller
 from puppeteer.recording.replay import replay
-from puppeteer.router import Call, Step
+from puppeteer.router import Call, Episode, Step, Workflow
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.router.policy.network import View
+from puppeteer.router.policy.network import Observation, joined
 from puppeteer.router.running import run_episode
 from puppeteer.router.workflows.pipeline.episode import PipelineEpisode
-from puppeteer.router.workflows.pipeline.router import PipelineRouter
+from puppeteer.router.workflows.protocol import Conditions
 from puppeteer.simulations import Simulation
 from puppeteer.tasks.task import Task
 
 T = TypeVar("T")
-Choose = Callable[[View, np.ndarray], np.ndarray]  # from decisions, and whose they are, to actions
+# A policy that is also told which episode each decision belongs to, by its place among the starts.
+ChooseFor = Callable[[Observation, np.ndarray], np.ndarray]
 
-IN_STEP = 64  # simulated episodes
-_REMEMBERED = 100_000  # simulated steps
 NO_SCORE = "the grader gave no score"
+_IN_STEP = 64  # simulated episodes
+_REMEMBERED = 100_000  # simulated steps
 
 
-async def together(jobs: Iterable[Awaitable[T]]) -> list[T]:
-    """Await all. The first failure cancels the rest, and is raised as it is."""
-    tasks = [asyncio.ensure_future(job) for job in jobs]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-
-
-@dataclass(frozen=True)
-class Start:
-    """A task, and the conditions of an episode on it."""
+class Start(NamedTuple):
+    """A task, and the conditions of an episode on it. The fixed policies take no notice of the cost weight."""
 
     task: Task
-    weight: float | None = None
-    budget: float | None = None  # in the prices' unit
-    unavailable: Sequence[str] = ()
-    prices: Mapping[str, float] = field(default_factory=dict)  # as multiples of the agents' own
-
-    def begin(self, router: PipelineRouter, by_rule: bool = False) -> PipelineEpisode:
-        """An episode that halts at each decision, unless it goes by the rules."""
-        unavailable = [self.unavailable] if isinstance(self.unavailable, str) else self.unavailable
-        desk = router.desk(self.task.question, self.budget, unavailable, self.prices)
-        return PipelineEpisode(desk, router.checked_weight(self.weight), None, by_rule)
+    conditions: Conditions = Conditions(0.0)
 
 
-@dataclass(frozen=True)
-class Played:
+class Scored(NamedTuple):
+    episode: Episode
     score: float
-    calls: tuple[str, ...]
-    costs: tuple[float, ...]  # of each call, in the prices' unit
-    used: Sequence[tuple[str, float]]  # the role and the tokens of each call
-    returned: Step | None
-    invalid: int  # replies that the gate refused
-    dropped: int  # messages that stayed invalid
-    stopped: str
-
-    @classmethod
-    def of(cls, episode: PipelineEpisode, score: float) -> "Played":
-        calls, costs, desk = (step.agent for step in episode.steps), (step.cost for step in episode.steps), episode.desk
-        gate = desk.invalid, len(desk.dropped)
-        return cls(score, tuple(calls), tuple(costs), desk.used, episode.answered_by, *gate, episode.workflow.stopped)
 
 
-def _priced(step: Step, episode: PipelineEpisode) -> Step:
-    factor = episode.desk.prices.get(step.agent, 1)
-    return step if factor == 1 else replace(step, cost=step.cost * factor)
+class Runner:
+    """Without a caller, the environment is a simulation. With one, at most `episodes` run at once, oldest first."""
 
-
-def advance_by(at_hand: Callable[[Call], Step | None], episode: PipelineEpisode) -> bool:
-    """Up to the episode's next decision, or its end, with steps that take no waiting. False if one is not at hand."""
-    while calls := episode.next_calls():
-        for call in calls:
-            if (step := at_hand(call)) is None:
-                return False
-            episode.add(call, _priced(step, episode))
-    return True
-
-
-class Stage:
-    def __init__(self, env: Environment, router: PipelineRouter, caller: Caller | None, episodes: int = 1) -> None:
-        """Without a caller, `env` is a simulation. With one, at most `episodes` run at once."""
-        self.agents, self.grader, self.caller = pipeline_agents(router, env), env.grader(), caller
-        self.batch = 1 if caller else IN_STEP
+    def __init__(self, env: Environment, agents: Mapping[str, Agent], caller: Caller | None, episodes: int = 1) -> None:
+        self.agents, self.grader, self.caller = agents, env.grader(), caller
         self.failure = ""  # why the latest episode to be dropped was
         self._slots = asyncio.Semaphore(episodes)
         self._steps: dict[tuple[Any, ...], Step | None] = {}
         models = env.spec.models.items()
         self._simulations = {name: Simulation(spec) for name, spec in models if isinstance(spec, SimulatedModel)}
+
+    async def play(
+        self, workflow: Workflow, starts: Sequence[Start], choose: ChooseFor | None = None
+    ) -> list[Scored | None]:
+        """Without `choose`, the episodes follow the fixed policy.
+
+        None stands for an episode with an outage or no score, which is not a wrong answer.
+        """
+        if self.caller is None:
+            parts = (np.arange(first, min(first + _IN_STEP, len(starts))) for first in range(0, len(starts), _IN_STEP))
+            return [one for part in parts for one in await self._in_step(workflow, starts, part, choose)]
+        firsts: dict[int, Episode] = {}
+
+        async def one(index: int, start: Start) -> Scored | None:
+            async with self._slots:
+                if choose is None:
+                    return await self._finish(start.task, workflow.start(start.task.question, start.conditions, None))
+                if id(start) not in firsts:
+                    firsts[id(start)] = workflow.start(start.task.question, start.conditions, None)
+                episode = firsts[id(start)].twin(lambda obs: choose(obs, np.array([index])))
+                return await self._finish(start.task, episode)
+
+        if len(starts) == 1:  # with no task between, `failure` is then still this episode's
+            return [await one(0, starts[0])]
+        return await together(one(*numbered) for numbered in enumerate(starts))
+
+    async def advance(self, episode: Episode) -> None:
+        """Make calls until the episode is over or halts. Raises Outage if one gets no reply."""
+        if (caller := self.caller) is None:
+            advance_by(self._simulated_step, episode)
+            return
+
+        async def perform(call: Call) -> Step:
+            return _priced(await caller.run(self.agents[call.agent].reply_to(call)), episode)
+
+        await run_episode(episode, perform)
+
+    async def score(self, task: Task, answer: str | None) -> float | None:
+        scoring = self.grader.scoring(task, answer)
+        return await self.caller.run(scoring) if self.caller else replay(scoring, self._simulate)
+
+    def finished(self, played: Sequence[Scored | None]) -> list[Scored]:
+        if not any(played):
+            raise PuppeteerError(f"no episode could be finished and scored: {self.failure or 'there are no tasks'}")
+        return [one for one in played if one]
+
+    async def _finish(self, task: Task, episode: Episode) -> Scored | None:
+        try:
+            await self.advance(episode)
+            score = await self.score(task, episode.answer)
+            # A pool's calls are replayed later, and each of them then needs its own score.
+            if self.grader.makes_calls and episode.workflow.kind == "pool":
+                await together(self.score(task, step.answer) for step in episode.steps)
+        except Down:
+            raise
+        except Outage as outage:
+            self.failure = str(outage)
+            return None
+        if score is None:
+            self.failure = NO_SCORE
+        return None if score is None else Scored(episode, score)
+
+    async def _in_step(
+        self, workflow: Workflow, starts: Sequence[Start], indices: np.ndarray, choose: ChooseFor | None
+    ) -> list[Scored | None]:
+        episodes = {
+            index: cast(PipelineEpisode, workflow.start(starts[index].task.question, starts[index].conditions, None))
+            for index in indices.tolist()
+        }
+        running = list(episodes) if choose else []
+        while running and choose:
+            for index in running:
+                episodes[index].halts = True
+                advance_by(self._simulated_step, episodes[index])
+            waiting = {index: obs for index in running if (obs := episodes[index].pending)}
+            if running := list(waiting):
+                for index, action in zip(running, choose(joined(waiting.values()), np.array(running)), strict=True):
+                    episodes[index].take(int(action))
+        return [await self._finish(starts[index].task, episode) for index, episode in episodes.items()]
 
     def _simulate(self, backend: str, request: Request) -> Reply:
         return self._simulations[backend].reply(request)
@@ -121,84 +150,44 @@ class Stage:
             self._steps[key] = replay(self.agents[call.agent].reply_to(call), self._simulate)
         return self._steps[key]
 
-    async def advance(self, episode: PipelineEpisode) -> None:
-        """Make calls up to the episode's next decision, or its end. Raises Outage if one gets no reply."""
-        if (caller := self.caller) is None:
-            advance_by(self._simulated_step, episode)
-            return
-
-        async def perform(call: Call) -> Step:
-            return _priced(await caller.run(self.agents[call.agent].reply_to(call)), episode)
-
-        await run_episode(episode, perform)
-
-    async def score(self, task: Task, episode: PipelineEpisode) -> float | None:
-        scoring = self.grader.scoring(task, episode.answer)
-        return await self.caller.run(scoring) if self.caller else replay(scoring, self._simulate)
-
-    async def play(self, router: PipelineRouter, starts: Sequence[Start]) -> list[Played | None]:
-        """The router's own episodes. None stands for one with an outage or no score, which is not a wrong answer."""
-        parts = (starts[first : first + self.batch] for first in range(0, len(starts), self.batch))
-        choose = (lambda seen, _: router.choose(seen)) if router.network else None
-        jobs = [self.in_step(router, part, choose) for part in parts]
-        batches = [await jobs[0]] if len(jobs) == 1 else await together(jobs)  # `failure` is then that episode's
-        return [played for batch in batches for played in batch]
-
-    async def in_step(
-        self, router: PipelineRouter, starts: Sequence[Start], choose: Choose | None
-    ) -> list[Played | None]:
-        """At most `batch` episodes, with their decisions left to `choose`, or else to the rules."""
-        async with self._slots:
-            episodes = [start.begin(router, by_rule=choose is None) for start in starts]
-            running = list(range(len(episodes)))
-            try:
-                while running:
-                    for index in running:
-                        await self.advance(episodes[index])
-                    waiting = {index: seen for index in running if (seen := episodes[index].pending)}
-                    if (running := list(waiting)) and choose:
-                        seen = View(*map(np.concatenate, zip(*waiting.values(), strict=True)))
-                        for index, action in zip(running, choose(seen, np.array(running)).tolist(), strict=True):
-                            episodes[index].take(action)
-                scores = [await self.score(one.task, episode) for one, episode in zip(starts, episodes, strict=True)]
-            except Down:
-                raise
-            except Outage as outage:
-                self.failure = str(outage)
-                return [None] * len(starts)
-        if None in scores:
-            self.failure = NO_SCORE
-        return [None if score is None else Played.of(one, score) for one, score in zip(episodes, scores, strict=True)]
-
 
 @asynccontextmanager
-async def open_stage(
-    env: Environment, router: PipelineRouter, concurrency: int = DEFAULT_CONCURRENCY, **options: Any
-) -> AsyncIterator[Stage]:
+async def open_runner(
+    env: Environment,
+    agents: Mapping[str, Agent],
+    concurrency: int = DEFAULT_CONCURRENCY,
+    episodes_per_slot: int = 2,
+    **options: Any,
+) -> AsyncIterator[Runner]:
     """`options` are those of `open_caller`."""
-    if env.simulated:
-        yield Stage(env, router, None)
+    if env.simulated and env.spec.pipeline:
+        yield Runner(env, agents, None)
         return
-    pipeline_agents(router, env)  # a mismatch is reported before a recording is opened
     async with open_caller(env, concurrency=concurrency, **options) as caller:
-        yield Stage(env, router, caller, 2 * concurrency)
+        yield Runner(env, agents, caller, episodes_per_slot * concurrency)
 
 
-async def measured_rules(stage: Stage, rules: PipelineRouter, tasks: Sequence[Task]) -> PipelineRouter:
-    """With the cost unit, and the tokens of each role, that their episodes on these tasks give."""
-    played = finished(stage, await stage.play(rules, [Start(task) for task in tasks]))
-    tokens = defaultdict(list)
-    for role, count in (call for one in played for call in one.used):
-        tokens[role].append(count)
-    usual = {role: fmean(counts) for role, counts in tokens.items()}
-    return rules.changed(pipeline=replace(rules.pipeline, cost_unit=means(played)[1] or 1.0, usual=usual))
+def advance_by(at_hand: Callable[[Call], Step | None], episode: Episode) -> bool:
+    """Go on until the episode is over or halts, with steps that take no waiting. False if one is not at hand."""
+    while calls := episode.next_calls():
+        for call in calls:
+            if (step := at_hand(call)) is None:
+                return False
+            episode.add(call, _priced(step, episode))
+    return True
 
 
-def finished(stage: Stage, episodes: Sequence[Played | None]) -> list[Played]:
-    if not any(episodes):
-        raise PuppeteerError(f"no episode could be finished and scored: {stage.failure or 'there are no tasks'}")
-    return [one for one in episodes if one]
+async def together(jobs: Iterable[Awaitable[T]]) -> list[T]:
+    """Await all. The first failure cancels the rest, and is raised as it is."""
+    tasks = [asyncio.ensure_future(job) for job in jobs]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def means(played: Sequence[Played]) -> tuple[float, float]:
-    return fmean(one.score for one in played), fmean(sum(one.costs) for one in played)
+def _priced(step: Step, episode: Episode) -> Step:
+    factor = episode.conditions.price_factors.get(step.agent, 1)
+    return step if factor == 1 else replace(step, cost=step.cost * factor)

@@ -5,15 +5,21 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
 
+from puppeteer.router import Workflow
+from puppeteer.router.workflows.pipeline.workflow import PipelineWorkflow
+from puppeteer.router.workflows.protocol import Conditions
 from puppeteer.schema import Section
 
 if TYPE_CHECKING:  # `--help` reads these settings, and must not wait for the table library
-    from puppeteer.rollout.replay import Episodes, Replay
+    from puppeteer.rollout.replay import Replay, ReplayState
+
+_DECLINING = 0.1  # the share of episodes that may decline, so that a router can do so when it is asked to
+_PIPELINE_BUDGETS = (0.1, 1.0)  # in cost units; those of training run from the first to twice the second
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class Conditions(Section):
+class ConditionRanges(Section):
     min_weight: PositiveFloat = 0.007
     """Cost weights are drawn log-uniformly from this ..."""
     max_weight: PositiveFloat = 0.4
@@ -35,13 +41,39 @@ class Conditions(Section):
     def weight_range(self) -> tuple[float, float]:
         return self.min_weight, self.max_weight
 
-    def start(self, replay: "Replay", tasks: np.ndarray, episodes: int, rng: np.random.Generator) -> "Episodes":
-        return replay.start(rng.choice(tasks, episodes), **self.draw(replay.estimates.mean_cost, episodes, rng))
+    def start(self, replay: "Replay", tasks: np.ndarray, rng: np.random.Generator) -> "ReplayState":
+        """A replayed episode on each of these tasks."""
+        drawn = self._draw(replay.estimates.mean_cost, len(tasks), rng)
+        return replay.start(tasks, **drawn, decline=rng.random(len(tasks)) < _DECLINING)
+
+    def of_episodes(self, workflow: Workflow, count: int, rng: np.random.Generator) -> list[Conditions]:
+        """The conditions of episodes that are played call by call.
+
+        Prices have no long tail here, as one price 50 times as high would drown out the few other groups of a round.
+        """
+        if isinstance(workflow, PipelineWorkflow):
+            # A tool is left as it is, since no decision could make up for its absence.
+            agents = [name for name in workflow.agents if workflow.info[name].model]
+            drawn = self._draw(np.resize(_PIPELINE_BUDGETS, len(agents)), count, rng, mild=True)
+            # An episode costs about one unit, so all low weights call for the same long episodes. Fewer are drawn.
+            drawn["weight"] = rng.uniform(self.min_weight**0.5, self.max_weight**0.5, count) ** 2
+        else:
+            assert workflow.estimates
+            agents, drawn = list(workflow.agents), self._draw(workflow.estimates.mean_cost, count, rng, mild=True)
+        return [
+            Conditions(
+                weight,
+                None if budget == np.inf else budget * workflow.cost_unit,
+                [agent for agent, there in zip(agents, available, strict=True) if not there],
+                dict(zip(agents, prices, strict=True)),
+            )
+            for weight, budget, available, prices in zip(*(array.tolist() for array in drawn.values()), strict=True)
+        ]
 
     def weights(self, episodes: int, rng: np.random.Generator) -> np.ndarray:
         return _log_uniform(self.min_weight, self.max_weight, episodes, rng)
 
-    def draw(
+    def _draw(
         self, mean_cost: np.ndarray, episodes: int, rng: np.random.Generator, mild: bool = False
     ) -> dict[str, Any]:
         """The weight, budget, available agents and prices of some episodes. `mild` prices have no long tail."""

@@ -7,47 +7,46 @@ from typing import Any
 
 from puppeteer.pool.agents import Agent, load_agents
 from puppeteer.pool.environment import Environment
-from puppeteer.pool.pipelines import pipeline_agents, rules_router
+from puppeteer.pool.pipelines import pipeline_agents, pipeline_of, rules_router
 from puppeteer.recording.caller import Budget, CallMaker, Outage, OverBudget, SpendLimit, drive
 from puppeteer.recording.runner import together
-from puppeteer.router import BaseEpisode, BaseRouter, Call, Router, Step
+from puppeteer.router import Call, Episode, Router, Step
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.running import ReadAhead, read_ahead, run_episode
-from puppeteer.router.workflows.pipeline.pipeline import STYLES
-from puppeteer.router.workflows.pipeline.router import PipelineRouter
 
 __all__ = ["agents_for", "answer", "router_for", "run_episode", "together"]
 
 log = logging.getLogger(__name__)
 
 
-def router_for(given: Path, env: Environment) -> BaseRouter:
+def router_for(given: Path, env: Environment, onnx: bool = True) -> Router:
     """The router in a folder; or, by its name, a fixed policy of the environment's pipeline."""
-    if str(given) in STYLES and not given.exists():
-        return rules_router(env).fixed(str(given))
-    return Router.load(given)
+    rules = env.spec.pipeline and pipeline_of(env.folder, env.spec.pipeline)[0]  # which makes its code trusted
+    if str(given) in (rules.STYLES if rules else ("rules",)) and not given.exists():
+        router = rules_router(env)
+        return router.changed(workflow=router.workflow.fixed(str(given)))
+    return Router.load(given, onnx)
 
 
-def agents_for(router: BaseRouter, env: Environment) -> dict[str, Agent]:
+def agents_for(router: Router, env: Environment) -> dict[str, Agent]:
     """The environment's agents, which must include the router's, in the same roles."""
-    if isinstance(router, PipelineRouter):
-        return pipeline_agents(router, env)
-    assert isinstance(router, Router)
+    if router.workflow.kind != "pool":
+        return pipeline_agents(router.workflow, env)
     agents = {agent.name: agent for agent in load_agents(env)}
-    for name, reads in zip(router.agents, router.pool.reads, strict=True):
+    for name, reads in zip(router.agents, router.workflow.pool.reads, strict=True):
         if name not in agents:
             raise PuppeteerError(f"the router calls {name}, but {env.name} has only {', '.join(agents)}")
         found: Any = (agents[name].spec.reads, agents[name].extractor)
-        if found != (reads, router.pool.extractor or found[1]):
+        if found != (reads, router.workflow.pool.extractor or found[1]):
             raise PuppeteerError(
                 f"in {env.name}, {name} reads {found[0]} and gives answers of kind {found[1]}; "
-                f"the router was trained with {reads} and {router.pool.extractor}"
+                f"the router was trained with {reads} and {router.workflow.pool.extractor}"
             )
     return agents
 
 
 async def answer(
-    episode: BaseEpisode,
+    episode: Episode,
     agents: Mapping[str, Agent],
     caller: CallMaker,
     budget: float | None = None,

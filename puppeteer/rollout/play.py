@@ -1,18 +1,21 @@
 """Playing a policy through a replay. The learned policy and every baseline are measured by this one loop."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
-from puppeteer.rollout.replay import Episodes, Replay
+from puppeteer.rollout.replay import Replay, ReplayState
 from puppeteer.router import Router
 from puppeteer.router.workflows.pool.paths import branch, winner
 from puppeteer.router.workflows.pool.state import legal
+from puppeteer.router.workflows.pool.workflow import PoolWorkflow
+from puppeteer.router.workflows.protocol import Choose
 
 # From a batch of episodes and what is legal in them, to one action each.
-Policy = Callable[[Episodes, np.ndarray], np.ndarray]
+Policy = Callable[[ReplayState, np.ndarray], np.ndarray]
 
 _CHUNK = 2048  # episodes stepped at once
 
@@ -27,12 +30,22 @@ class Outcomes:
     def utility(self, weight: float) -> float:
         return float(100 * (self.score.mean() - weight * self.cost.mean()))
 
+    def only(self, kept: np.ndarray, width: int) -> Self:
+        """The episodes where `kept` is true, with room for `width` steps."""
+        if kept.all() and width == self.rows.shape[2]:
+            return self
+        rows = np.pad(self.rows[kept], ((0, 0), (0, 0), (0, width - self.rows.shape[2])), constant_values=-1)
+        return type(self)(rows, self.returned[kept], self.score[kept], self.cost[kept])
+
+    def means(self) -> tuple[float, float]:
+        return float(self.score.mean()), float(self.cost.mean())
+
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
-def play(replay: Replay, policy: Policy, start: Episodes, paths: int = 1) -> Outcomes:
+def play(replay: Replay, policy: Policy, start: ReplayState, paths: int = 1) -> Outcomes:
     """Parallel paths share a budget equally, and every call on every path is charged."""
     rows = np.full((len(start), paths, replay.pool.steps), -1, np.int32)
     returned, cost = np.full((len(start), paths), -1), np.zeros((len(start), paths))
@@ -43,18 +56,25 @@ def play(replay: Replay, policy: Policy, start: Episodes, paths: int = 1) -> Out
     return Outcomes(rows, chosen, replay.score[chosen], cost.sum(1))
 
 
-def with_curve(router: Router, outcomes: dict[float, Outcomes]) -> Router:
-    unit = router.pool.cost_unit
-    curve = ((weight, float(one.score.mean()), float(one.cost.mean()) * unit) for weight, one in outcomes.items())
-    return replace(router, curve=tuple(curve))
+def play_policy(
+    replay: Replay, workflow: PoolWorkflow, choose: Choose | None, tasks: np.ndarray, weight: float, **conditions: Any
+) -> Outcomes:
+    """A router's own episodes: those of `choose`, or else of the workflow's fixed policy."""
+    return play(replay, partial(workflow.act, choose), replay.start(tasks, weight, **conditions), workflow.pool.paths)
 
 
-def _play_paths(replay: Replay, policy: Policy, start: Episodes, paths: int) -> tuple[np.ndarray, ...]:
-    def offer(episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
+def with_curve(router: Router, measured: Mapping[float, tuple[float, float] | None]) -> Router:
+    """`measured` has the mean score, and the mean cost in cost units, at each weight."""
+    unit = router.workflow.cost_unit
+    return router.changed(curve=tuple((weight, one[0], one[1] * unit) for weight, one in measured.items() if one))
+
+
+def _play_paths(replay: Replay, policy: Policy, start: ReplayState, paths: int) -> tuple[np.ndarray, ...]:
+    def offer(episodes: ReplayState) -> tuple[np.ndarray, np.ndarray]:
         offered = replay.next_rows(episodes)
         return offered, replay.recorded_only(legal(replay.pool, episodes), offered)
 
-    def act(episodes: Episodes, mask: np.ndarray) -> np.ndarray:
+    def act(episodes: ReplayState, mask: np.ndarray) -> np.ndarray:
         action = policy(episodes, mask)
         if not mask[np.arange(len(action)), action].all():
             raise RuntimeError("a policy took a masked action")

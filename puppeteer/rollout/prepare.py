@@ -64,7 +64,7 @@ def replay_for(router: Router, env: Environment, recorded: Recorded, played: Seq
 
     Reading replies is slow, so the router can play only the `played` splits. Cascades, which read none, can play any.
     """
-    pool, found = router.pool, pool_of(env, recorded)
+    pool, estimates, found = router.workflow.pool, router.workflow.estimates, pool_of(env, recorded)
     if set(found.agents) != set(pool.agents):
         raise PuppeteerError(
             f"the router was trained for the agents {', '.join(pool.agents)}, but {env.name} has "
@@ -86,8 +86,8 @@ def replay_for(router: Router, env: Environment, recorded: Recorded, played: Seq
         raise PuppeteerError(f"{env.name} does not match the router: {'; '.join(problems)}")
     renumbered = pl.col("agent").replace_strict(order, range(len(order)), return_dtype=pl.Int32)
     recorded = replace(recorded, steps=recorded.steps.with_columns(renumbered), calls=pool.calls)
-    replay = Replay(pool, router.estimates, recorded, readings_of(router.estimates, recorded, played))
-    if (heads := router.estimates.heads) and router.encoder:
+    replay = Replay(pool, estimates, recorded, readings_of(estimates, recorded, played))
+    if (heads := estimates.heads) and router.encoder:
         cached = replace(heads, encoder=partial(vectors_in_use, router.encoder))
         read_with(cached, recorded, replay.readings, replay.tasks(*played), replay.readings)
     return replay

@@ -20,9 +20,8 @@ from puppeteer.pool.pipelines import at_prices_of
 from puppeteer.recording.branches import Branch, walk
 from puppeteer.recording.replay import Recorded, replay
 from puppeteer.recording.store import Store
-from puppeteer.router import BaseEpisode, BaseRouter, Router, Step
+from puppeteer.router import Episode, Router, Step
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.router.workflows.pipeline.router import PipelineRouter
 
 log = logging.getLogger(__name__)
 
@@ -37,23 +36,23 @@ _LONGEST_PROMPT = 200_000
 class Repriced:
     """A router, and the `price_factors` with which its episodes start."""
 
-    router: BaseRouter
+    router: Router
     factors: Mapping[str, float]
 
-    def start(self, question: str, **conditions: Any) -> BaseEpisode:
+    def start(self, question: str, **conditions: Any) -> Episode:
         """The router's `start`. An agent's factor among the `conditions` is used in place of the one found."""
         conditions["price_factors"] = {**self.factors, **(conditions.get("price_factors") or {})}
         return self.router.start(question, **conditions)
 
 
-def follow_prices(router: BaseRouter, env: Environment, recorded: Recorded | None = None) -> Repriced:
+def follow_prices(router: Router, env: Environment, recorded: Recorded | None = None) -> Repriced:
     """The environment must have the router's agents. Give `recorded` if its recording has been read already."""
-    if isinstance(router, PipelineRouter):
+    if router.workflow.kind != "pool":
         return Repriced(at_prices_of(env, router), {})
-    assert isinstance(router, Router)
-    trained = dict(zip(router.agents, (router.estimates.mean_cost * router.pool.cost_unit).tolist(), strict=True))
-    remembered: Mapping[str, Mapping[str, float]] = getattr(router, "prices", {})
-    costs = {name: _from_memory(env, name, remembered.get(name, {}), trained[name]) for name in router.agents}
+    trained = dict(
+        zip(router.agents, (router.workflow.estimates.mean_cost * router.workflow.cost_unit).tolist(), strict=True)
+    )
+    costs = {name: _from_memory(env, name, router.prices.get(name, {}), trained[name]) for name in router.agents}
     if None in costs.values():
         measured = _from_recording(router, trained, _recorded_calls(env, recorded))
         costs = {name: measured.get(name) if cost is None else cost for name, cost in costs.items()}
@@ -62,9 +61,11 @@ def follow_prices(router: BaseRouter, env: Environment, recorded: Recorded | Non
     for name in changed:
         log.info("A call to %s now costs about %.3g, not %.3g; the router is told so", name, now[name], trained[name])
     if any(not trained[name] for name in changed):  # no factor turns a free agent into a priced one
-        mean_cost = router.estimates.mean_cost
-        priced = np.array([now[name] / router.pool.cost_unit for name in router.agents], mean_cost.dtype)
-        router = router.changed(estimates=replace(router.estimates, mean_cost=np.where(mean_cost, mean_cost, priced)))
+        mean_cost = router.workflow.estimates.mean_cost
+        priced = np.array([now[name] / router.workflow.cost_unit for name in router.agents], mean_cost.dtype)
+        router = router.with_workflow(
+            estimates=replace(router.workflow.estimates, mean_cost=np.where(mean_cost, mean_cost, priced))
+        )
     return Repriced(router, {name: now[name] / trained[name] for name in changed if trained[name]})
 
 
@@ -93,7 +94,7 @@ def _from_recording(
         return {}
     asked, called, paid = map(np.array, zip(*rows, strict=True), (object, object, float))
     questions, question = np.unique(asked, return_inverse=True)
-    estimated = router.estimates.of_questions(questions.tolist())[1] * router.pool.cost_unit
+    estimated = router.workflow.estimates.of_questions(questions.tolist())[1] * router.workflow.cost_unit
     costs = {}
     for index, name in enumerate(router.agents):
         if (own := called == name).any():

@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 from pydantic import PositiveFloat
 
+from puppeteer.router import Episode
 from puppeteer.schema import Section
 
 
@@ -19,6 +20,13 @@ class Reward(Section):
     def of_call(self, weight: np.ndarray, cost: np.ndarray, step: np.ndarray) -> np.ndarray:
         """`cost` is in cost units, and `step` counts from 1."""
         return -self.alpha * weight * cost * (np.log1p(step / self.phi) if self.step_cost == "log" else 1)
+
+    def of_calls(self, episode: Episode, first: int = 0) -> float:
+        """The reward for an episode's calls from the `first` on. Each parallel path counts its own steps."""
+        paths = np.array([call.path if episode.conditions.paths else 0 for call in episode.calls])
+        cost = np.array([step.cost for step in episode.steps]) / episode.workflow.cost_unit
+        step = np.tril(paths[:, None] == paths).sum(1)
+        return float(self.of_call(np.array(episode.conditions.cost_weight), cost, step)[first:].sum())
 
     def of_stop(self, score: np.ndarray) -> np.ndarray:
         return self.alpha * score

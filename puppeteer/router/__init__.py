@@ -4,10 +4,25 @@ Imports within this package are relative, so that it also works when copied unde
 """
 
 from .callables import Result
-from .episode import BaseEpisode, Call, Decision, Step
+from .episode import Call, Decision, Episode, Step
 from .errors import PuppeteerError
-from .router import BaseRouter
-from .workflows.pool.episode import Episode
-from .workflows.pool.router import Router
+from .router import Router
+from .workflows.pipeline.context import Context, together
+from .workflows.pipeline.definition import Pipeline
+from .workflows.pipeline.final_answer import FinalAnswer
+from .workflows.protocol import Workflow
 
-__all__ = ["BaseEpisode", "BaseRouter", "Call", "Decision", "Episode", "PuppeteerError", "Result", "Router", "Step"]
+__all__ = [
+    "Call",
+    "Context",
+    "Decision",
+    "Episode",
+    "FinalAnswer",
+    "Pipeline",
+    "PuppeteerError",
+    "Result",
+    "Router",
+    "Step",
+    "Workflow",
+    "together",
+]

@@ -5,9 +5,9 @@ A batch's sums may differ in their last bits from a lone episode's, so whatever 
 
 import asyncio
 
-from .episode import BaseEpisode, Call, Step
+from .episode import Call, Episode, Step
 from .running import read_ahead
-from .workflows.pool.episode import Episode, Move, work_out
+from .workflows.pool.episode import Move, PoolEpisode, work_out
 
 
 class Batcher:
@@ -17,9 +17,9 @@ class Batcher:
         self._moves: list[Move] = []
         self._waiters: list[asyncio.Future[None]] = []
 
-    async def read_ahead(self, episode: BaseEpisode, call: Call | None = None, step: Step | None = None) -> None:
+    async def read_ahead(self, episode: Episode, call: Call | None = None, step: Step | None = None) -> None:
         await read_ahead(episode, call, step)
-        if not isinstance(episode, Episode) or (call and not step):
+        if not isinstance(episode, PoolEpisode) or (call and not step):
             return
         loop = asyncio.get_running_loop()
         if not self._moves:

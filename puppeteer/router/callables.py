@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from .episode import BaseEpisode, Call, Step
+from .episode import Call, Episode, Step
 from .errors import PuppeteerError
 from .running import run_episode
 
@@ -44,13 +44,13 @@ def is_async(function: AgentFunction) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-def as_step(episode: BaseEpisode, call: Call, result: Any) -> Step:
+def as_step(episode: Episode, call: Call, result: Any) -> Step:
     if isinstance(result, Result):
         return episode.step_of(call, result.text, result.cost, result.answer)
     return episode.step_of(call, result)
 
 
-async def finish(episode: BaseEpisode, agents: Mapping[str, AgentFunction]) -> None:
+async def finish(episode: Episode, agents: Mapping[str, AgentFunction]) -> None:
     """An agent that raises is done without. If no agent replied at all, the last error is raised."""
     errors: list[Exception] = []
 

@@ -7,17 +7,19 @@ deterministic: the same reports in the same order lead to the same calls.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .errors import PuppeteerError
 from .messages import Message
-from .policy.network import View
+from .policy.network import Observation
 
-STATE_VERSION = 1
+if TYPE_CHECKING:
+    from .workflows.protocol import Conditions, Workflow
+
+STATE_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Step:
     answer: str | None
     cost: float  # in the prices' unit
     tokens: int = field(default=0, compare=False)  # of its prompts and replies; 0 if they were not counted
+    output_tokens: int | None = None  # of its reply, thoughts included, if they were counted
+    verdict: float | None = None  # of a checker, from 0 for wrong to 1 for right, on the draft that it read
 
 
 @dataclass(frozen=True)
@@ -61,22 +65,23 @@ class Decision:
     path: int = 0
 
 
-class BaseEpisode(ABC):
+class Episode(ABC):
     """Made by a router's `start`. Use it from one thread at a time.
 
     A workflow implements the abstract methods, and passes each decision to `_note`.
     """
 
-    def __init__(self, question: str, actions: Sequence[str]) -> None:
+    def __init__(self, workflow: "Workflow", question: str, conditions: "Conditions") -> None:
         if not isinstance(question, str):
             raise PuppeteerError(f"the question must be text, not {type(question).__name__}")
-        self.question, self._actions = question, actions
+        self.workflow, self.question, self.conditions = workflow, question, conditions
         self.steps: list[Step] = []  # of all paths, as they were observed
+        self.calls: list[Call] = []  # that those steps answer
         # Set by the router that starts it:
-        self.origin: dict[str, Any] | None = None  # the router's fingerprint, and the arguments of its `start`
-        self.chances: Callable[[View], np.ndarray] | None = None  # the policy's; None for a fixed rule
+        self.router = ""  # its fingerprint
+        self.action_probs: Callable[[Observation], np.ndarray] | None = None  # None for a fixed policy
         self._events: list[tuple[int, str, Step | None]] = []  # a call's place in next_calls, its agent, its result
-        self._decisions: list[tuple[View, int, Callable[[int], str], int]] = []
+        self._decisions: list[tuple[Observation, int, Callable[[int], str], int]] = []
 
     @abstractmethod
     def next_calls(self) -> list[Call]:
@@ -100,6 +105,13 @@ class BaseEpisode(ABC):
     @abstractmethod
     def _read(self, call: Call, reply: str, answer: str | None) -> str | None:
         """The canonical answer in a reply; `answer` is as it was given to `observe`."""
+
+    async def read_ahead(self, step: Step | None = None) -> None:  # noqa: B027
+        """Let an encoder read the question and this step on its own thread, so that deciding blocks no event loop."""
+
+    def twin(self, choose: Callable[[Observation], np.ndarray]) -> "Episode":
+        """A new episode from the same start. A workflow may share between them what both work out."""
+        return self.workflow.start(self.question, self.conditions, choose)
 
     def next_agent(self) -> str | None:
         """The agent to call now, or None once the episode is over."""
@@ -148,28 +160,30 @@ class BaseEpisode(ABC):
         """Of every call so far, on every path, in the prices' unit."""
         return math.fsum(step.cost for step in self.steps)
 
+    @property
+    def observations(self) -> list[Observation]:
+        """What the policy observed at each decision so far."""
+        return [observation for observation, *_ in self._decisions]
+
     def explain(self) -> list[Decision]:
         """Every decision so far. The last is the one that led to the newest call, or to the end."""
         self.next_calls()
         explained = []
-        for seen, action, why, path in self._decisions:
-            mask, names = seen.mask[0], self._actions
-            chances = self.chances(seen)[0] if self.chances else np.arange(len(mask)) == action
-            legal = {names[index]: float(chances[index]) for index in np.flatnonzero(mask).tolist()}
+        for observation, action, why, path in self._decisions:
+            mask, names = observation.mask[0], self.workflow.layout.actions
+            probs = self.action_probs(observation)[0] if self.action_probs else np.arange(len(mask)) == action
+            legal = {names[index]: float(probs[index]) for index in np.flatnonzero(mask).tolist()}
             masked = {names[index]: why(index) for index in np.flatnonzero(~mask).tolist()}
             explained.append(Decision(names[action], legal, masked, path))
         return explained
 
-    def condition(self, name: str) -> Any:
-        """An argument of the router's `start`, such as the budget."""
-        return self.origin["conditions"].get(name) if self.origin else None
-
     def state(self) -> dict[str, Any]:
         """Plain JSON values, from which the router's `resume` goes on. They include the question and the replies."""
-        if self.origin is None:
+        if not self.router:
             raise PuppeteerError("only an episode that a router started can be saved")
         events = [{"call": place, "agent": agent, "step": step and asdict(step)} for place, agent, step in self._events]
-        return {"format": STATE_VERSION, **deepcopy(self.origin), "question": self.question, "events": events}
+        origin = {"format": STATE_VERSION, "router": self.router, "conditions": asdict(self.conditions)}
+        return origin | {"question": self.question, "events": events}
 
     def replay(self, events: Sequence[Mapping[str, Any]]) -> None:
         """Report again the `events` of a state, which may have come from anywhere."""
@@ -189,17 +203,19 @@ class BaseEpisode(ABC):
                 amount(f"the tokens in event {number}", step.tokens)
             self._report(call, step)
 
-    def _note(self, seen: View, action: int, why: Callable[[int], str], path: int = 0) -> None:
+    def _note(self, observation: Observation, action: int, why: Callable[[int], str], path: int = 0) -> None:
         """Keep a decision, a batch of one, for `explain`. `why` gives the reason for a masked action, as of now."""
-        if not seen.mask[0, action]:
-            raise RuntimeError(f'a policy took the masked action "{self._actions[action]}"')
-        self._decisions.append((seen, action, why, path))
+        if not observation.mask[0, action]:
+            raise RuntimeError(f'a policy took the masked action "{self.workflow.layout.actions[action]}"')
+        self._decisions.append((observation, action, why, path))
 
     def _report(self, agent: str | Call, step: Step | None) -> None:
         place, call = self._asked(agent)
         self._apply(call, step)
         self._events.append((place, call.agent, step))
-        self.steps += [step] if step else []
+        if step:
+            self.steps.append(step)
+            self.calls.append(call)
 
     def _asked(self, agent: str | Call) -> tuple[int, Call]:
         calls = self.next_calls()

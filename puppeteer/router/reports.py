@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .episode import BaseEpisode
+from .episode import Episode
 from .errors import PuppeteerError
 
 
-def report_all(episode: BaseEpisode, reports: Iterable[Mapping[str, Any]]) -> None:
+def report_all(episode: Episode, reports: Iterable[Mapping[str, Any]]) -> None:
     """Each report has `reply` (None for a failure), and may have `cost` and `answer`, as in `observe`.
 
     It names its `call`, by its place in `next_calls` as they are now; or else its `agent`, whose next call it answers.

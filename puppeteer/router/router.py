@@ -1,132 +1,151 @@
-"""What every router does, whatever its workflow. A router never changes, so threads can share it."""
+"""A router is a workflow and the weights of its policy. It never changes, so threads can share it."""
 
 import hashlib
 import json
-from abc import ABC, abstractmethod
+import math
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 
 from .callables import AgentFunction, check_agents, finish, wait_for
-from .episode import STATE_VERSION, BaseEpisode
+from .episode import STATE_VERSION, Episode, amount
 from .errors import PuppeteerError
-from .policy.network import Layout, View, best_action, probabilities, scores
+from .policy.encoder import Encoder
+from .policy.network import Layout, Observation, best_action, probabilities, scores
 from .policy.onnx_network import OnnxNetwork
-from .storage import Groups, pack, read_router, write_router
+from .storage import pack, read_router, write_router
+from .workflows.loading import contents_of, restore_workflow
+from .workflows.protocol import Choose, Conditions, Workflow
 
 DEFAULT_WEIGHT = 0.05
-# By the `workflow` in a manifest: the module of this package, and the class in it.
-WORKFLOWS = {
-    "pool": ("workflows.pool.router", "Router"),
-    "pipeline": ("workflows.pipeline.router", "PipelineRouter"),
-    "cascade": ("workflows.pool.cascade", "CascadeRouter"),
-}
 
-E = TypeVar("E", bound=BaseEpisode)
+W = TypeVar("W", bound=Workflow)
 
 
-def router_class(workflow: str) -> Any:
-    module, name = WORKFLOWS[workflow]
-    return getattr(import_module(f".{module}", __package__), name)
+@dataclass(frozen=True, eq=False)
+class Router(Generic[W]):
+    """Decides which agent runs next, and when to stop. It makes no call itself."""
 
-
-class BaseRouter(ABC):
-    """A workflow's router is a frozen dataclass with these fields and the abstract methods, listed in WORKFLOWS."""
-
-    workflow: ClassVar[str]
-    network: Mapping[str, np.ndarray]  # empty for a fixed rule
-    weight_range: tuple[float, float]  # of the cost weights that it was trained for
+    workflow: W = field(repr=False)
+    network: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)  # empty for a fixed policy
+    weight_range: tuple[float, float] = (0.0, 1e6)  # of the cost weights that it was trained for
     # Rows of cost weight, quality and mean spend in the prices' unit, on tasks that it was not trained on.
-    curve: tuple[tuple[float, float, float], ...]
-    trained_on: np.ndarray  # hashes of the training questions, by which an evaluation can tell that it would be a leak
-    command: str  # that made it
-    onnx: OnnxNetwork | None  # of an exported router, which scores through it
+    curve: tuple[tuple[float, float, float], ...] = field(default=(), repr=False)
+    # Hashes of the training questions, by which an evaluation can tell that a task would be a leak.
+    trained_on: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64), repr=False)
+    command: str = ""  # that made it
+    # For each agent, the fields of its price in training, and the mean prompt_tokens and completion_tokens of a call.
+    prices: Mapping[str, Mapping[str, float]] = field(default_factory=dict, repr=False)
+    onnx: OnnxNetwork | None = field(default=None, repr=False)  # of an exported router, which scores through it
 
     @property
-    @abstractmethod
     def agents(self) -> tuple[str, ...]:
         """Every name that a call may have."""
+        return self.workflow.agents
 
     @property
-    @abstractmethod
-    def layout(self) -> Layout: ...
+    def layout(self) -> Layout:
+        return self.workflow.layout
 
-    @abstractmethod
+    @property
+    def encoder(self) -> Encoder | None:
+        """The transformer that reads text, if the router has one."""
+        estimates = self.workflow.estimates
+        return cast(Encoder, estimates.heads.encoder) if estimates and estimates.heads else None
+
+    @property
+    def policy(self) -> Choose | None:
+        """The network's greedy policy, or None where the router follows its workflow's fixed policy."""
+        return self.choose if self.network else None
+
     def start(
         self,
         question: str,
         cost_weight: float | None = None,
         budget: float | None = None,
         unavailable: Iterable[str] = (),
-    ) -> BaseEpisode:
-        """Begin an episode, and return it through `_started`. A workflow may add further conditions."""
+        price_factors: Mapping[str, float] | None = None,
+        paths: int | None = None,
+        decline: bool = False,
+    ) -> Episode:
+        """Begin an episode.
 
-    @abstractmethod
-    def _contents(self) -> tuple[dict[str, Any], Groups]:
-        """The workflow's own part of the manifest and of the arrays."""
-
-    @classmethod
-    @abstractmethod
-    def _restored(cls, manifest: Mapping[str, Any], groups: Groups, **common: Any) -> Self:
-        """From `_contents`, with tuples for lists. `common` holds the fields above."""
-
-    def _started(self, episode: E, **conditions: Any) -> E:
-        """`conditions` are the arguments with which `start` gives this episode again, as plain JSON values."""
-        episode.origin = {"router": self.fingerprint, "conditions": conditions}
-        episode.chances = self.chances if self.network else None
+        Args:
+            question: The task, as the agents are to get it.
+            cost_weight: The quality, from 0 to 1, that one cost unit is worth.
+            budget: In the prices' unit. No agent is called whose estimated cost is above what is left.
+            unavailable: Agents not to call.
+            price_factors: Agents' prices, as multiples of those in training.
+            paths: The number of parallel paths in a pool. By default it is as in training.
+            decline: Whether a pool's router may give no answer where it expects none to be worth its cost.
+        """
+        conditions = Conditions(
+            self.checked_weight(cost_weight),
+            None if budget is None or budget == math.inf else amount("the budget", budget),
+            [unavailable] if isinstance(unavailable, str) else list(unavailable),
+            {agent: amount(f"the price factor of {agent}", factor) for agent, factor in (price_factors or {}).items()},
+            paths,
+            bool(decline),
+        )
+        episode = self.workflow.start(question, conditions, self.policy)
+        episode.router = self.fingerprint
+        episode.action_probs = self.action_probs if self.network else None
         return episode
 
-    def resume(self, state: Mapping[str, Any] | str | bytes) -> BaseEpisode:
+    def resume(self, state: Mapping[str, Any] | str | bytes) -> Episode:
         """Go on from `episode.state()`, or from its JSON text, in any process."""
         try:
             saved = json.loads(state) if isinstance(state, str | bytes) else state
-            if saved["format"] != STATE_VERSION:
-                raise PuppeteerError(f"the episode's state has format {saved['format']!r}, not {STATE_VERSION}")
+            if saved["format"] not in range(1, STATE_VERSION + 1):
+                raise PuppeteerError(
+                    f"the episode's state has format {saved['format']!r}, and this release reads up to {STATE_VERSION}"
+                )
             if saved["router"] != self.fingerprint:
                 raise PuppeteerError(
                     "the episode was started by another router; resume it with that one, or start anew"
                 )
-            episode = self.start(saved["question"], **saved["conditions"])
+            # An episode of format 1 was always free to decline.
+            episode = self.start(saved["question"], **{"decline": saved["format"] == 1, **saved["conditions"]})
             episode.replay(saved["events"])
         except (ValueError, KeyError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
             raise PuppeteerError(f"this is not a state that episode.state() gave: {error!r}") from error
         return episode
 
-    async def arun(self, question: str, agents: Mapping[str, AgentFunction], **conditions: Any) -> BaseEpisode:
-        """A whole episode over a function for each agent; see callables.py. `conditions` are those of `start`."""
+    async def arun(self, question: str, agents: Mapping[str, AgentFunction], **conditions: Any) -> Episode:
+        """Run a whole episode over a function for each agent. `conditions` are the other arguments of `start`."""
         episode = self.start(question, **conditions)
-        check_agents(self.agents, agents, episode.condition("unavailable") or ())
+        check_agents(self.agents, agents, episode.conditions.unavailable)
         await finish(episode, agents)
         return episode
 
-    def run(self, question: str, agents: Mapping[str, AgentFunction], **conditions: Any) -> BaseEpisode:
-        """`arun`, for code that is not async."""
+    def run(self, question: str, agents: Mapping[str, AgentFunction], **conditions: Any) -> Episode:
+        """The same as `arun`, for code that is not async."""
         return wait_for(self.arun(question, agents, **conditions))
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of all that its decisions depend on. An export has the fingerprint of its source."""
-        manifest, groups = self._contents()
-        described = json.dumps([self.workflow, manifest], sort_keys=True).encode()
+        """A hash of all that its decisions depend on. An export has the fingerprint of its source."""
+        manifest, groups = contents_of(self.workflow)
+        described = json.dumps([self.workflow.stored_as, manifest], sort_keys=True).encode()
         return hashlib.sha256(described + pack({**groups, "network": self.network})).hexdigest()[:16]
 
-    def logits(self, seen: View) -> np.ndarray:
+    def logits(self, observation: Observation) -> np.ndarray:
         """[decisions, actions], before masking."""
-        return self.onnx(seen.context, seen.rows) if self.onnx else scores(self.network, seen.context, seen.rows)
+        context, rows, _ = observation
+        return self.onnx(context, rows) if self.onnx else scores(self.network, context, rows)
 
-    def chances(self, seen: View) -> np.ndarray:
-        return probabilities(self.logits(seen), seen.mask)
+    def action_probs(self, observation: Observation) -> np.ndarray:
+        return probabilities(self.logits(observation), observation.mask)
 
-    def choose(self, seen: View) -> np.ndarray:
-        return best_action(self.logits(seen), seen.mask)
+    def choose(self, observation: Observation) -> np.ndarray:
+        return best_action(self.logits(observation), observation.mask)
 
     def checked_weight(self, weight: float | None) -> float:
-        """Below the trained range, quality comes first as far as the router knows how. Above it, it would overspend."""
+        """A weight below the trained range counts as the lowest. One above it is refused, as it would overspend."""
         low, high = self.weight_range
         if weight is None:
             return min(max(DEFAULT_WEIGHT, low), high)
@@ -154,38 +173,44 @@ class BaseRouter(ABC):
         return float(np.exp(np.interp(-(target or 0), -falling, np.log(weights))).clip(*self.weight_range))
 
     def changed(self, **fields: Any) -> Self:
-        return replace(self, **fields)  # type: ignore[type-var]
+        return replace(self, **fields)
+
+    def with_workflow(self, **fields: Any) -> Self:
+        """The same router, with these fields of its workflow changed."""
+        return replace(self, workflow=self.workflow.changed(**fields))
 
     def save(self, folder: str | Path) -> None:
-        own, groups = self._contents()
-        common = {"weight_range": self.weight_range, "curve": self.curve, "command": self.command}
+        if self.encoder:
+            self.encoder.copy_to(Path(folder))
+        own, groups = contents_of(self.workflow)
+        manifest = {"workflow": self.workflow.stored_as, **own, **{name: getattr(self, name) for name in _STORED}}
         groups = {**groups, "network": self.network, "tasks": {"trained_on": self.trained_on}}
-        model = self.onnx.model if self.onnx else None
-        write_router(Path(folder), {"workflow": self.workflow, **own, **common}, groups, model)
+        write_router(Path(folder), manifest, groups, self.onnx.model if self.onnx else None)
 
     @classmethod
-    def load(cls, folder: str | Path, onnx: bool = True) -> Self:
-        """`folder` is a router of any workflow, an export, or a run folder; the manifest decides the class.
+    def load(cls, folder: str | Path, onnx: bool = True, trust_code: bool = False) -> "Router":
+        """Read a router's folder, an export, or a run folder.
 
-        Without `onnx`, an export scores with numpy, like its source.
+        Args:
+            onnx: Whether an export scores with its ONNX network. Otherwise it uses numpy, like its source.
+            trust_code: Whether to run the copy of a user's own workflow file that such a router holds. It is not needed
+                in an export, or once an environment with the same file has been opened.
         """
-
-        def frozen(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {key: frozen(item) for key, item in value.items()}
-            return tuple(map(frozen, value)) if isinstance(value, list) else value
-
         written, groups, model = read_router(Path(folder).expanduser())
-        manifest = frozen(written)
-        if manifest["workflow"] not in WORKFLOWS:
-            raise PuppeteerError(
-                f'{folder} is a router for "{manifest["workflow"]}", which this release lacks; upgrade'
-            )
-        return router_class(manifest["workflow"])._restored(
-            manifest,
-            groups,
-            network=groups.get("network", {}),
+        manifest = _with_tuples(written)
+        return Router(
+            restore_workflow(manifest, groups, trust_code),
+            groups.get("network", {}),
             trained_on=groups["tasks"]["trained_on"],
             onnx=OnnxNetwork(model) if model and onnx else None,
-            **{key: manifest[key] for key in ("weight_range", "curve", "command")},
+            **{name: manifest[name] for name in _STORED if name in manifest},
         )
+
+
+_STORED = ("weight_range", "curve", "command", "prices")
+
+
+def _with_tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_tuples(item) for key, item in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value

@@ -3,20 +3,17 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from .episode import BaseEpisode, Call, Step
-from .workflows.pool.episode import Episode
+from .episode import Call, Episode, Step
 
 Perform = Callable[[Call], Awaitable[Step | None]]
-ReadAhead = Callable[[BaseEpisode, Call | None, Step | None], Awaitable[None]]
+ReadAhead = Callable[[Episode, Call | None, Step | None], Awaitable[None]]
 
 
-async def read_ahead(episode: BaseEpisode, call: Call | None = None, step: Step | None = None) -> None:
-    """Let an encoder read the question and this step on its own thread, so that deciding will not block the loop."""
-    if isinstance(episode, Episode):
-        await episode.read_ahead(step)
+async def read_ahead(episode: Episode, call: Call | None = None, step: Step | None = None) -> None:
+    await episode.read_ahead(step)
 
 
-async def run_episode(episode: BaseEpisode, perform: Perform, ahead: ReadAhead = read_ahead) -> None:
+async def run_episode(episode: Episode, perform: Perform, ahead: ReadAhead = read_ahead) -> None:
     """Make an episode's calls until it is over. Where `perform` gives None, the episode goes on without that agent.
 
     The first error cancels the other calls, and is raised as it is.

@@ -1,4 +1,4 @@
-"""A router on disk: `router.json` and `weights.safetensors`, and `network.onnx` in an export. None of it is code.
+"""A router on disk: `router.json` and `weights.safetensors`, and `network.onnx` in an export.
 
 A transformer policy adds the files of encoder.py. The manifest is written last, and holds a digest of itself and
 the weights, so a torn or edited router is refused.
@@ -7,6 +7,7 @@ the weights, so a torn or edited router is refused.
 import hashlib
 import json
 from collections.abc import Mapping
+from dataclasses import field, fields
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,23 @@ import safetensors.numpy
 from .errors import PuppeteerError
 from .files import replacing, write_text
 
-FORMAT_VERSION = 2  # which added the encoder; a router without one is written as 1
+FORMAT_VERSION = 3
 MANIFEST, WEIGHTS, NETWORK = "router.json", "weights.safetensors", "network.onnx"
 
 Groups = Mapping[str, Mapping[str, np.ndarray]]
+
+
+def added(default: Any) -> Any:
+    """Declare a field that earlier formats lack. It is stored only where it differs from its default.
+
+    A router's fingerprint is a hash of what is stored, and saved episodes name their router by it.
+    """
+    return field(default=default, repr=False, metadata={"added": True})
+
+
+def stored_fields(instance: Any) -> dict[str, Any]:
+    values = ((one, getattr(instance, one.name)) for one in fields(instance))
+    return {one.name: value for one, value in values if not (one.metadata.get("added") and value == one.default)}
 
 
 def pack(groups: Groups, metadata: dict[str, str] | None = None) -> bytes:
@@ -38,7 +52,7 @@ def unpack(data: bytes) -> dict[str, dict[str, np.ndarray]]:
 
 
 def write_router(folder: Path, manifest: Mapping[str, Any], groups: Groups, onnx: bytes | None = None) -> None:
-    weights, manifest = pack(groups), {"format": FORMAT_VERSION if "encoder" in manifest else 1, **manifest}
+    weights, manifest = pack(groups), {"format": FORMAT_VERSION, **manifest}
     if onnx:
         manifest["onnx_sha256"] = hashlib.sha256(onnx).hexdigest()
         with replacing(folder / NETWORK) as file:

@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from puppeteer.export.live import Service
 from puppeteer.rollout.prices import Repriced
-from puppeteer.router import BaseEpisode, BaseRouter, Router, Step
+from puppeteer.router import Episode, Router, Step
 from puppeteer.serving import chat
 from puppeteer.serving.deciding import DecideRequest, decide
 from puppeteer.serving.errors import ApiError, api_error_for, json_response
@@ -25,7 +25,7 @@ KEEP_ALIVE_SECONDS = 10.0  # a stream begins after this at the latest; an error 
 
 
 def create_app(
-    router: BaseRouter, service: Service | None, settings: ServeSettings, key: str | None, metrics: Metrics
+    router: Router, service: Service | None, settings: ServeSettings, key: str | None, metrics: Metrics
 ) -> FastAPI:
     # FastAPI's documentation pages load scripts from other hosts.
     app = FastAPI(openapi_url=None, exception_handlers={HTTPException: _no_route})
@@ -35,7 +35,7 @@ def create_app(
     if service:
         metrics.spent.set_function(lambda: service.caller.spent + service.caller.maybe_spent)
 
-    async def answer(service: Service, episode: BaseEpisode, asked: chat.ChatRequest) -> dict[str, Any]:
+    async def answer(service: Service, episode: Episode, asked: chat.ChatRequest) -> dict[str, Any]:
         async with asyncio.timeout(settings.timeout), turns:
             answered = await service.finish(episode, asked.history, asked.token_cap(settings))
         if chosen := episode.answered_by:
@@ -99,7 +99,7 @@ async def _no_route(_: Request, error: Exception) -> Response:
     return api_error_for(error).response()
 
 
-def _unread(service: Service, episode: BaseEpisode) -> Step | None:
+def _unread(service: Service, episode: Episode) -> Step | None:
     """The last reply of a pool's solver in which no answer was found: small talk, say, or one that was cut off."""
     if not isinstance(service.router, Router):
         return None

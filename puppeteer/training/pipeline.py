@@ -1,57 +1,91 @@
-"""`puppeteer train` for a pipeline. Its episodes branch too widely to be recorded first, so it always trains live.
+"""What `puppeteer train` does for a pipeline. Its episodes branch too widely to be recorded first, so it trains live.
 
-A pilot of the rules gives the cost unit. The untrained network follows the rules, and the rounds go on from there.
+A pilot of the rules gives the cost unit and the text estimates. The untrained network follows the rules, and the
+rounds go on from there.
 """
 
-import asyncio
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from puppeteer.evaluation.evaluate import write_results
-from puppeteer.evaluation.pipeline import Splits, episodes_in_trial, pipeline_trial
+from puppeteer.evaluation.call_testbed import CallTestbed, episodes_in_trial, paid_weights
+from puppeteer.evaluation.trial import Testbed, Trial, run_trial
 from puppeteer.models.function import Function
 from puppeteer.pool.environment import Environment
 from puppeteer.pool.pipelines import rules_router
 from puppeteer.recording.estimate import episode_cost
-from puppeteer.recording.runner import Choose, Stage, Start, measured_rules, open_stage
 from puppeteer.recording.spending import agreed_limit
+from puppeteer.rollout.event_loop import EventLoop
+from puppeteer.rollout.pilot import Splits, open_collector, run_pilot
 from puppeteer.rollout.prepare import hash_questions
+from puppeteer.router import Router
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.router.workflows.pipeline.router import PipelineRouter
-from puppeteer.tasks.task import Task
-from puppeteer.training import run_folder
-from puppeteer.training.ppo import GroupPPO
-from puppeteer.training.rounds import Ended, Rounds, drawn_starts, live_fingerprint
+from puppeteer.training.live_pool import live_fingerprint
+from puppeteer.training.run_folder import check_claim
 from puppeteer.training.settings import TrainSettings
-from puppeteer.training.trainer import chosen_device, one_thread, warm_router
+from puppeteer.training.trainer import Trainer
+
+if TYPE_CHECKING:  # it needs an extra
+    from puppeteer.estimators.encoders.transformer import Transformer
 
 log = logging.getLogger(__name__)
 
-_BUDGETS = (0.1, 1.0)  # in cost units: those of training run from the first to twice the second
+_BACKLOG = 4  # groups in flight for each slot, as a group's episodes share most of their calls
 
 
 class PipelineRun:
-    def __init__(self, env: Environment, settings: TrainSettings, out: Path, command: str) -> None:
-        self.env, self.settings, self.out, self.command = env, settings, out, command
+    def __init__(
+        self,
+        env: Environment,
+        settings: TrainSettings,
+        out: Path,
+        transformer: "Transformer | None",
+        callables: Mapping[str, Function] | None,
+        stack: ExitStack,
+    ) -> None:
+        self.env, self.settings, self.out, self.transformer = env, settings, out, transformer
+        self.facts: dict[str, Any] = {}
         self.online = settings.simulation if env.simulated else settings.online
-        _refuse_idle_settings(settings, "simulation" if env.simulated else "online")
-        self.rules = rules_router(env)
-        splits = Splits.of(env, settings.eval)
-        self.trained_on = np.union1d(self.rules.trained_on, hash_questions(task.question for task in splits.train))
-        splits = splits.without(self.trained_on)
-        self.splits = replace(splits, test=splits.test[: self.online.test_tasks])
-        if not splits.train:
-            raise PuppeteerError("there are no training tasks; add tasks, or give some the split train")
+        rules, self.splits, self.trained_on = check_pipeline(settings, env)
+        splits = self.splits
+        self.fingerprint = rules.fingerprint + live_fingerprint(env, splits.train)
+        check_claim(out, {"training_data": self.fingerprint})
 
-    def run(self, callables: Mapping[str, Function] | None) -> dict[str, Any]:
-        limit = agreed_limit(self.env, self.settings.max_spend, self._estimate)
-        with run_folder.locked(self.out), one_thread():
-            return asyncio.run(self._run(max_spend=limit, callables=callables))
+        limit = agreed_limit(env, settings.max_spend, self._estimate)
+        calling = {"concurrency": settings.concurrency, "max_spend": limit, "callables": callables}
+        self.collector = open_collector(stack.enter_context(EventLoop()), env, rules.workflow, self.splits, **calling)
+        self.collector.reward, self.collector.conditions = settings.reward, settings.conditions
+        self.collector.groups_in_flight = _BACKLOG * settings.concurrency
+        log.info("Running the rules on a pilot")
+        self._pilot = run_pilot(self.collector, splits.train[: self.online.pilot], settings.policy.reads_text)
+
+    def fit(self) -> Router:
+        settings, online, collector = self.settings, self.online, self.collector
+        if self.transformer:
+            collector.workflow = collector.workflow.changed(estimates=self._encoded(self.transformer))
+        changes = online.model_dump(include={"rounds", "groups", "group_size", "epochs"})
+        own = settings.model_copy(update={"algorithm": settings.algorithm.model_copy(update=changes)})
+        trainer = Trainer(collector, own)
+        self.facts["live"] = trainer.fit_live(collector, online, self.out)
+        self._trainer = trainer
+        return trainer.router().changed(trained_on=self.trained_on)
+
+    def measure(self, router: Router) -> tuple[Router, Trial, Testbed]:
+        settings = self.settings.eval
+        weights = settings.all_weights(router.weight_range)
+        curve = self._trainer.measured(
+            [weight for weight in paid_weights(weights, settings.cost_weights) if weight]
+        ).curve
+        router = router.changed(curve=curve)
+        testbed = CallTestbed(router, self.collector, self.splits, settings)
+        trial = run_trial(router, testbed, weights, settings.cost_weights)
+        if caller := self.collector.runner.caller:
+            self.facts["live"] |= {"calls_made": caller.calls_made, "spent": caller.spent}
+        return router, trial, testbed
 
     def _estimate(self) -> float:
         """As if each episode cost what one of the rules does, and a group's shared half their calls."""
@@ -59,59 +93,32 @@ class PipelineRun:
         training = len(self.splits.train[: online.pilot]) + online.rounds * online.groups * online.group_size / 2
         return (training + episodes_in_trial(self.splits)) * episode_cost(self.env)
 
-    async def _run(self, **options: Any) -> dict[str, Any]:
-        settings, out = self.settings, self.out
-        data = {"training_data": self.rules.fingerprint + live_fingerprint(self.env, self.splits.train)}
-        run_folder.check_claim(out, settings.identity() | data)
-        async with open_stage(self.env, self.rules, settings.concurrency, **options) as stage:
-            log.info("Running the rules on a pilot")
-            rules = await measured_rules(stage, self.rules, self.splits.train[: self.online.pilot])
-            run_folder.write_config(out, settings.model_dump(mode="json") | data)
-            router, facts = await self._learn(stage, rules)
-            router.save(out / "router")  # the evaluation may yet run into max_spend
-            log.info("The router is in %s; comparing it with the fixed policies", out / "router")
-            result = await pipeline_trial(stage, router, self.splits, settings.eval)
-        router.changed(curve=result.curve).save(out / "router")
-        if stage.caller:
-            facts |= {"calls_made": stage.caller.calls_made, "spent": stage.caller.spent}
-        log.info("The report is in %s", out / "report.html")
-        return write_results(result.trial, result, self.env.name, out, settings.eval, **result.facts, live=facts)
+    def _encoded(self, transformer: "Transformer") -> Any:
+        """The pilot's estimates, with the heads of a transformer."""
+        from puppeteer.training.encoding import Encoding
 
-    async def _learn(self, stage: Stage, rules: PipelineRouter) -> tuple[PipelineRouter, dict[str, Any]]:
-        settings, pipeline = self.settings, rules.pipeline
-        device = chosen_device(settings.device)
-        algorithm = settings.algorithm
-        if self.env.simulated:
-            algorithm = algorithm.model_copy(update={"epochs": settings.simulation.epochs})
-        learner = GroupPPO(rules.layout, settings.policy, algorithm, settings.seed, device)
-        progress = run_folder.Progress(self.out, learner)
-        if settings.warm_start and learner.round == 0:
-            earlier = warm_router(settings, pipeline.kind)
-            learner.network.adopt(earlier.network, earlier.layout)
+        if self._pilot is None:
+            raise PuppeteerError(
+                "the rules scored the same on every task of the pilot, so an encoder has nothing to learn; "
+                "use a larger pilot, or policy=light"
+            )
+        with ExitStack() as stack:
+            encoding = Encoding(self._pilot, self.settings, transformer, self.out, stack)
+            encoding.finish()
+        return encoding.replay.estimates
 
-        async def play(starts: Sequence[Start], choose: Choose) -> list[Ended | None]:
-            return [
-                Ended(one.score, np.array(one.costs) / pipeline.cost_unit, np.arange(len(one.costs)) + 1)
-                if one
-                else None
-                for one in await stage.in_step(rules, starts, choose)
-            ]
 
-        # A tool is left as it is: no decision could make up for its absence.
-        agents = [name for name in pipeline.agents if pipeline.seats[name].model]
-        costs, (low, high) = np.resize(_BUDGETS, len(agents)), np.sqrt(settings.conditions.weight_range)
-
-        def draw(tasks: Sequence[Task], rng: np.random.Generator) -> list[Start]:
-            """An episode costs about one unit, so low weights all call for the same, and the longest, episodes.
-            Weights are therefore uniform in their square root, not in their logarithm."""
-            starts = drawn_starts(settings, agents, costs, pipeline.cost_unit, tasks, rng)
-            return [replace(start, weight=rng.uniform(low, high) ** 2) for start in starts]
-
-        facts = await Rounds(learner, settings, self.online, 0, self.splits.train, draw, play, stage.batch).run(
-            progress
-        )
-        trained = {"network": learner.network.arrays(), "weight_range": settings.conditions.weight_range}
-        return rules.changed(**trained, trained_on=self.trained_on, command=self.command), facts
+def check_pipeline(settings: TrainSettings, env: Environment) -> tuple[Router, Splits, np.ndarray]:
+    """Refuse what cannot be trained, at no cost. Returns the rules, the tasks, and the training questions' hashes."""
+    _refuse_idle_settings(settings, "simulation" if env.simulated else "online")
+    if settings.policy.finetune in ("ppo", "both"):
+        raise PuppeteerError("a pipeline cannot be replayed, which finetune=ppo needs; use policy.finetune=right")
+    rules, splits = rules_router(env), Splits.of(env, settings.eval.tuning_tasks)
+    if not splits.train:
+        raise PuppeteerError("there are no training tasks; add tasks, or give some the split train")
+    trained_on = np.union1d(rules.trained_on, hash_questions(task.question for task in splits.train))
+    online = settings.simulation if env.simulated else settings.online
+    return rules, splits.without(trained_on, online.test_tasks), trained_on
 
 
 def _refuse_idle_settings(settings: TrainSettings, section: str) -> None:

@@ -9,7 +9,7 @@ import torch
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from torch import nn
 
-from puppeteer.router.policy.network import Layout, leanings, scores
+from puppeteer.router.policy.network import Layout, initial_bias, scores
 
 
 class RowScorer(nn.Module):
@@ -26,7 +26,7 @@ class RowScorer(nn.Module):
                 "hidden": torch.randn(width, width) * (2 / width) ** 0.5,
                 "hidden_bias": torch.zeros(width),
                 "emphasis": torch.zeros(width, row),
-                "emphasis_bias": torch.tensor(leanings(layout)),
+                "emphasis_bias": torch.tensor(initial_bias(layout)),
                 "preference": torch.zeros(width, actions),
                 "preference_bias": torch.zeros(actions),
             }
@@ -37,7 +37,7 @@ class RowScorer(nn.Module):
     def logits(self, context: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         return scores(dict(self.weights), context, rows, torch.relu)
 
-    def log_chances(self, context: torch.Tensor, rows: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    def log_probs(self, context: torch.Tensor, rows: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
         """`mask` is 1 where an action is legal, and 0 elsewhere."""
         return (self.logits(context, rows) + (mask - 1) * 1e8).log_softmax(1)
 
@@ -64,7 +64,10 @@ class RowScorer(nn.Module):
             return padded[..., [old.index(name) if name in old else -1 for name in new]]
 
         actions = partial(renamed, old=layout.actions, new=self.layout.actions)
+        row = partial(renamed, old=layout.row, new=self.layout.row)
         moved = {
+            "emphasis": row(arrays["emphasis"]),
+            "emphasis_bias": row(arrays["emphasis_bias"]),
             "input": renamed(arrays["input"].T, layout.context, self.layout.context).T,
             "preference": actions(arrays["preference"]),
             "preference_bias": actions(arrays["preference_bias"]),
@@ -74,6 +77,8 @@ class RowScorer(nn.Module):
 
 
 class RowPolicy(MaskableActorCriticPolicy):
+    """Give it to stock MaskablePPO with `policy_kwargs={"layout": env.layout}`."""
+
     mlp_extractor: RowScorer  # type: ignore[assignment]
 
     def __init__(self, *arguments: Any, layout: Layout, width: int = 64, **settings: Any) -> None:

@@ -1,158 +1,169 @@
-"""PPO over whole episodes, played in groups. The loss is MaskablePPO's, without the critic and with γ = 1."""
+"""The training loop: PPO over whole episodes that are played in groups.
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+It differs from stock MaskablePPO in three ways. It has no critic: an action is compared with what the other episodes of
+its group did in the same state. A state that several episodes share is scored once. Rewards are not discounted.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import torch
-from sb3_contrib import MaskablePPO
+from stable_baselines3.common.type_aliases import MaybeCallback
 
 from puppeteer.estimators.encoders.devices import memory_for
-from puppeteer.rollout.experience import Chances, Experience
-from puppeteer.rollout.gym.spaces import spaces_of
-from puppeteer.router.policy.network import Layout, View, probabilities
-from puppeteer.router.storage import Groups
-from puppeteer.training.algorithm import Algorithm, PolicySettings
-from puppeteer.training.policy import RowPolicy, RowScorer
+from puppeteer.rollout.buffer import Rollout
+from puppeteer.rollout.call_collector import CallCollector
+from puppeteer.rollout.collector import Collector, Schedule, generator
+from puppeteer.rollout.replay_collector import ReplayCollector
+from puppeteer.training.base import RouterPPO, one_thread
 
-if TYPE_CHECKING:
-    from puppeteer.estimators.encoders.lora import FineTuner
-
-# Plays a round: by a policy, a number of groups of some size, with a source of randomness.
-Collector = Callable[[Chances, int, int, np.random.Generator], Experience]
-
-_PASSES, _LEAST_PACE = 80, 0.2
+_PASSES, _LEAST_SCALE = 80, 0.2  # the learning rate is lowered where each task is drawn more often than this
 
 
-class GroupPPO(MaskablePPO):
-    """It steps no vector environment: `play_round` takes whole episodes from a collector, in place of `learn`.
+@dataclass(frozen=True)
+class Phase:
+    """Rounds from one collector. The learning rate and the entropy bonus fall linearly from `lr_scale` to zero."""
 
-    All randomness in a round comes from the seed and the round's number, so a resumed run repeats exactly.
-    """
+    collector: Collector
+    schedule: Schedule
+    lr_scale: float = 1.0
+    first_round: int = 0
 
-    policy: RowPolicy
-    tuner: "FineTuner | None" = None  # of an encoder that is trained too; it shares the checkpoint
 
-    def __init__(
-        self, layout: Layout, policy: PolicySettings, algorithm: Algorithm, seed: int = 0, device: str = "cpu"
-    ) -> None:
-        super().__init__(
-            RowPolicy,
-            None,  # type: ignore[arg-type]
-            n_steps=1,
-            n_epochs=algorithm.epochs,
-            gamma=1.0,
-            policy_kwargs={
-                "layout": layout,
-                "width": policy.width,
-                "optimizer_class": torch.optim.AdamW,
-                "optimizer_kwargs": {"eps": 1e-5, "weight_decay": algorithm.weight_decay, "fused": True},
-            },
-            seed=seed,
-            device=device,
-            _init_setup_model=False,
-        )
-        self.algorithm, self.round, self.n_envs = algorithm, 0, 1
-        self.observation_space, self.action_space = spaces_of(layout)
-        self._setup_model()
+class GroupPPO(RouterPPO):
+    """Puppeteer's algorithm, as a Stable-Baselines3 model. It takes the arguments of RouterPPO."""
 
-    @property
-    def network(self) -> RowScorer:
-        return self.policy.mlp_extractor
+    phase: Phase | None = None  # by default, the algorithm's rounds on the environment's collector
 
-    def generator(self, *purpose: int) -> np.random.Generator:
-        return np.random.default_rng([self.seed or 0, len(purpose), *purpose])
+    def learn(  # type: ignore[override]
+        self,
+        total_timesteps: int | None = None,
+        callback: MaybeCallback = None,
+        log_interval: int = 1,
+        tb_log_name: str = "GroupPPO",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Train for this many decisions, or else to the end of the algorithm's rounds.
 
-    @torch.no_grad()
-    def chances(self, seen: View) -> np.ndarray:
-        logits = self.network.logits(self.tensor(seen.context), self.tensor(seen.rows))
-        return probabilities(logits.cpu().numpy(), seen.mask)
+        A callback's `on_step` is called once a round, after the update.
+        """
+        phase = self.phase or self.default_phase()
+        last = phase.first_round + phase.schedule.rounds
+        callback = self.begin_learning(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        first_step = self.num_timesteps
+        callback.on_training_start(locals(), globals())
+        with one_thread():
+            while True:
+                if total_timesteps is None:
+                    remaining, rounds = (last - self.round) / phase.schedule.rounds, range(self.round, last)
+                else:
+                    remaining = 1 - (self.num_timesteps - first_step) / total_timesteps
+                    rounds = range(self.round, self.round + 1)
+                if remaining <= 0:
+                    break
 
-    def play_round(self, collect: Collector) -> dict[str, float]:
-        settings = self.algorithm
-        played = collect(self.chances, settings.groups, settings.group_size, self.generator(self.round, 0))
-        # The same few tasks, drawn over and over, would be learned by heart.
-        caution = min(max(_PASSES * played.tasks / (settings.rounds * settings.groups), _LEAST_PACE), 1)
-        return self.learn_from(played, caution * (1 - self.round / settings.rounds))
+                callback.on_rollout_start()
+                self.rollout = phase.collector.collect(self.frozen_policy(), phase.schedule, self.seed or 0, rounds)
+                callback.on_rollout_end()
 
-    def learn_from(self, played: Experience | None, pace: float) -> dict[str, float]:
-        """Update, with the learning rate and the entropy bonus scaled by `pace`, and return the round's metrics."""
-        if played is None:  # every episode was dropped
-            self.round += 1
-            return {"round": self.round, "steps": self.num_timesteps}
-        self.experience, self._current_progress_remaining = played, pace
-        with memory_for("updating the network", "lower algorithm.groups or policy.width"):
-            self.train()
-        steps = int(played.taken.sum())
-        self.round, self.num_timesteps = self.round + 1, self.num_timesteps + steps
-        return {
-            "round": self.round,
-            "steps": self.num_timesteps,
-            "distinct_states": len(played.taken),
-            "score": played.score,
-            "cost": played.cost,
-            "steps_per_episode": steps / played.episodes,
-            "entropy": float(-(played.taken * np.log(played.chances + 1e-30)).sum() / steps),
-        }
+                self._current_progress_remaining, self.lr_scale = remaining, phase.lr_scale * remaining
+                with memory_for("updating the network", "lower algorithm.groups or policy.width"):
+                    self.train()
+                self._record_round(phase)
+
+                callback.update_locals(locals())
+                going_on = callback.on_step()
+                if log_interval and self.round % log_interval == 0:
+                    self.logger.dump(self.num_timesteps)
+                if not going_on:
+                    break
+        callback.on_training_end()
+        return self
 
     def train(self) -> None:
-        played, settings, optimizer = self.experience, self.algorithm, self.policy.optimizer
-        optimizer.param_groups[0]["lr"] = settings.learning_rate * self._current_progress_remaining
-        self.ent_coef = settings.entropy * self._current_progress_remaining
-        tensors = self._batch(played)
-        parameters, rng = list(self.network.weights.values()), self.generator(self.round)
-        for _ in range(self.n_epochs):
-            order = torch.as_tensor(rng.permutation(len(played.taken)), device=self.device)
-            for batch in order.chunk(settings.minibatches):
+        """Update the network on the latest rollout, with PPO's clipped objective and an entropy bonus."""
+        if self.rollout is None:  # every episode was dropped
+            return
+        settings, optimizer = self.algorithm, self.policy.optimizer
+        optimizer.param_groups[0]["lr"] = settings.learning_rate * self.lr_scale
+        self.ent_coef = settings.entropy * self.lr_scale
+        tensors, rng = self.tensors(self.rollout), generator(self.seed or 0, self.round)
+        parameters, losses = list(self.network.weights.values()), []
+        for _ in range(settings.epochs):
+            order = torch.as_tensor(rng.permutation(len(tensors[0])), device=self.device)
+            for indices in order.chunk(settings.minibatches):
+                batch = [tensor.index_select(0, indices) for tensor in tensors]
+                loss, ratio = self.loss(*batch)
                 optimizer.zero_grad()
-                self.loss(*(tensor.index_select(0, batch) for tensor in tensors)).backward()
+                loss.backward()
                 torch.nn.utils.clip_grad_norm_(parameters, self.max_grad_norm, foreach=True)
                 optimizer.step()
+                losses.append(loss.item())
 
-    def input_slopes(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of the last round's loss, by its decisions' context and rows."""
-        context, rows, *rest = self._batch(self.experience)
-        inputs = context.requires_grad_(), rows.requires_grad_()
-        by_context, by_rows = torch.autograd.grad(self.loss(*inputs, *rest), inputs)
-        return by_context.cpu().numpy(), by_rows.cpu().numpy()
+        # As they stood before the last update, which is where the policy has moved furthest.
+        taken = batch[4] > 0
+        ratio, share = ratio.detach()[taken], batch[4][taken] / batch[4].sum()
+        self.logger.record("train/approx_kl", float(share @ (ratio - 1 - ratio.clamp(1e-20).log())))
+        self.logger.record("train/clip_fraction", float(share @ ((ratio - 1).abs() > settings.clip_range).float()))
+        self.logger.record("train/loss", float(np.mean(losses)))
+        self.logger.record("train/learning_rate", optimizer.param_groups[0]["lr"])
 
-    def _batch(self, played: Experience) -> list[torch.Tensor]:
-        return [self.tensor(array) for array in (*played.view, played.chances, played.taken, self.advantages(played))]
+    def loss(self, *batch: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The mean loss over the steps that the decisions stand for, and the probability ratio of every action."""
+        context, rows, mask, old_probs, counts, advantages = batch
+        log_probs = self.network.log_probs(context, rows, mask)
+        probs, clip_range = log_probs.exp(), self.algorithm.clip_range
+        ratio = probs / (old_probs + 1e-20)
+        objective = torch.min(ratio * advantages, ratio.clamp(1 - clip_range, 1 + clip_range) * advantages)
+        visits = counts.sum(1, keepdim=True)
+        return (self.ent_coef * visits * probs * log_probs - counts * objective).sum() / visits.sum(), ratio
 
-    def advantages(self, played: Experience) -> np.ndarray:
-        if self.algorithm.baseline == "none":
-            return played.returns
-        above = played.returns - played.baseline[:, None]
-        # The floor keeps rounding errors from being blown up when a whole round's episodes did equally well.
-        return above / max(np.sqrt((played.taken * above**2).sum() / played.taken.sum()), 1e-6)
+    def tensors(self, rollout: Rollout) -> list[torch.Tensor]:
+        """The arguments of `loss`."""
+        advantages = rollout.returns if self.algorithm.baseline == "none" else group_advantages(rollout)
+        return list(map(self.tensor, (*rollout.observations, rollout.probs, rollout.counts, advantages)))
 
-    def loss(self, *batch: torch.Tensor) -> torch.Tensor:
-        """The clipped objective and the entropy bonus, as a mean over the steps that the decisions stand for."""
-        context, rows, mask, before, taken, advantage = batch
-        log_chances = self.network.log_chances(context, rows, mask)
-        chances = log_chances.exp()
-        ratio, reach = chances / (before + 1e-20), self.algorithm.clip_range
-        gain = torch.min(ratio * advantage, ratio.clamp(1 - reach, 1 + reach) * advantage)
-        visits = taken.sum(1, keepdim=True)
-        return (self.ent_coef * visits * chances * log_chances - taken * gain).sum() / visits.sum()
+    def default_phase(self) -> Phase:
+        collector, settings, scale = self.collector, self.algorithm, 1.0
+        if isinstance(collector, ReplayCollector):  # a few tasks, drawn over and over, would be learned by heart
+            draws = settings.rounds * settings.groups / len(collector.replay.training_tasks)
+            scale = min(max(_PASSES / draws, _LEAST_SCALE), 1)
+        return Phase(collector, settings, scale)
 
-    def tensor(self, array: Any) -> torch.Tensor:
-        return torch.as_tensor(np.ascontiguousarray(array, np.float32), device=self.device)
+    def _record_round(self, phase: Phase) -> None:
+        rollout, metrics = self.rollout, dict[str, Any]()
+        if rollout:
+            steps = int(rollout.counts.sum())
+            self.num_timesteps += steps
+            metrics = {
+                "distinct_states": len(rollout.counts),
+                "score": rollout.score,
+                "cost": rollout.cost,
+                "steps_per_episode": steps / rollout.episodes,
+                "entropy": float(-np.log(rollout.probs[rollout.counts > 0]) @ rollout.counts[rollout.counts > 0])
+                / steps,
+            }
+        if isinstance(phase.collector, CallCollector):
+            metrics["dropped"] = phase.schedule.groups * phase.schedule.group_size - (
+                rollout.episodes if rollout else 0
+            )
+        self.round += 1
+        for name, value in metrics.items():
+            self.logger.record(f"rollout/{name}", value)
 
-    def snapshot(self) -> Groups:
-        """The network and the optimiser's moments, as arrays."""
-        moments = self.policy.optimizer.state
-        return {"network": self.network.arrays(), **(self.tuner.snapshot() if self.tuner else {})} | {
-            f"moments of {name}": {key: value.cpu().numpy().copy() for key, value in moments[weight].items()}
-            for name, weight in self.network.weights.items()
-            if weight in moments
-        }
 
-    def restore(self, snapshot: Groups, rounds: int, steps: int) -> None:
-        self.round, self.num_timesteps = rounds, steps
-        self.network.adopt(snapshot["network"], self.network.layout)
-        if self.tuner:
-            self.tuner.restore(snapshot)
-        for name, weight in self.network.weights.items():
-            for key, value in snapshot.get(f"moments of {name}", {}).items():
-                self.policy.optimizer.state[weight][key] = torch.tensor(value, device=self.device)
+def group_advantages(rollout: Rollout) -> np.ndarray:
+    """[decisions, actions]: how much more an action earned than the mean of the episodes in the same state.
+
+    An episode that was alone in its state is compared with those in the last state that it shared.
+    """
+    counts, visits = rollout.counts, rollout.counts.sum(1)
+    values = np.einsum("da,da->d", counts, rollout.returns) / visits
+    shared = np.where(visits > 1, np.arange(len(visits)), rollout.parent)
+    while ((further := shared[shared]) != shared).any():
+        shared = further
+    advantages = rollout.returns - values[shared, None]
+    # The floor keeps rounding errors from being blown up when a whole round's episodes did equally well.
+    return advantages / max(np.sqrt((counts * advantages**2).sum() / visits.sum()), 1e-6)

@@ -6,59 +6,83 @@ held-out logits, and tasks are taken in turn, so the policy meets few that the e
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
+from stable_baselines3.common.callbacks import BaseCallback
 
 from puppeteer.estimators.encoders.lora import FineTuner, with_lora
 from puppeteer.estimators.heads import copied, read_with
-from puppeteer.rollout.experience import Chances, Experience, sample
-from puppeteer.rollout.replay import Episodes, Replay
+from puppeteer.rollout.buffer import Rollout
+from puppeteer.rollout.collector import ActionProbs, Schedule, generator
+from puppeteer.rollout.replay import Replay, ReplayState
+from puppeteer.rollout.replay_collector import ReplayCollector
 from puppeteer.router.policy.heads import bounded
-from puppeteer.router.workflows.pool.features import leading_action, view
+from puppeteer.router.workflows.pool.features import leading_action
 from puppeteer.router.workflows.pool.state import VOTE
 from puppeteer.training.encoding import Encoding
 from puppeteer.training.ppo import GroupPPO
+from puppeteer.training.progress import VALIDATIONS
 from puppeteer.training.right_tuning import SAMPLE, texts_of
 from puppeteer.training.settings import Training
 
 _NUDGE = 1e-2  # of a logit
 
 
-class EncoderRounds:
-    """The learner's rounds from `first` on."""
+class EncoderRounds(BaseCallback):
+    """It collects the model's rounds from `first` on, and updates the encoder after each."""
 
-    def __init__(self, encoding: Encoding, settings: Training, learner: GroupPPO, stack: ExitStack) -> None:
-        self.encoding, self.settings, self.learner, self.last = encoding, settings, learner, settings.algorithm.rounds
+    model: GroupPPO
+
+    def __init__(
+        self, encoding: Encoding, collector: ReplayCollector, settings: Training, model: Any, stack: ExitStack
+    ) -> None:
+        super().__init__()
+        self.encoding, self.collector, self.last = encoding, collector, settings.algorithm.rounds
+        self.workflow, self.validate = collector.workflow, collector.validate
         self.first = max(self.last - settings.policy.ppo_rounds, 0)
+        model.phase = replace(model.default_phase(), collector=self)
         plain, replay = encoding.plain, encoding.replay
-        order = learner.generator(0, 0, 0, 0).permutation(plain.tasks("train"))
+        order = generator(settings.seed, 0, 0, 0, 0).permutation(plain.tasks("train"))
         self._drawn = np.resize(order, (self.last - self.first, settings.policy.ppo_groups))
-        _ = replay.merit  # the reward is fixed now, or it would follow what the encoder learns
+        _ = replay.training_score  # the reward is fixed now, or it would follow what the encoder learns
         at_first = copied(plain.readings)
         read_with(encoding.heads, plain.recorded, plain.readings, np.unique(self._drawn), at_first)
         self._offsets = replay.readings.prior - at_first.prior, replay.readings.evidence - at_first.evidence
         if encoding.transformer.frozen:
             stack.enter_context(with_lora(encoding.transformer, settings.seed))
         some = texts_of(encoding.lessons, np.sort(order[:SAMPLE]))[0]
-        self.tuner = learner.tuner = FineTuner(encoding.transformer, encoding.heads, some)
+        self.tuner = model.tuner = FineTuner(encoding.transformer, encoding.heads, some)
 
-    def play_round(self) -> dict[str, float]:
-        learner, replay, settings = self.learner, self.encoding.replay, self.settings
-        drawn, pace = self._drawn[learner.round - self.first], (self.last - learner.round) / (self.last - self.first)
-        rows, prior, evidence = self.read(tasks := np.unique(drawn))
+    def collect(self, policy: ActionProbs, schedule: Schedule, seed: int, rounds: range) -> Rollout | None:
+        if rounds[0] < self.first:
+            return self.collector.collect(policy, schedule, seed, rounds)
+        drawn = self._drawn[rounds[0] - self.first]
+        self._read = np.unique(drawn), *self.read(np.unique(drawn))
+        return self.collector.sample(policy, drawn, schedule.group_size, generator(seed, rounds[0], 0))
 
-        def collect(policy: Chances, _: int, size: int, rng: np.random.Generator) -> Experience:
-            episodes = replay.start(drawn, **settings.conditions.draw(replay.estimates.mean_cost, len(drawn), rng))
-            return sample(replay, settings.reward, policy, episodes, size, rng)
+    def _on_training_start(self) -> None:
+        if self.model.round > self.first:
+            self.encoding.heads = self.tuner.heads()  # as they were restored
 
-        metrics = learner.play_round(collect)
-        by_task, by_step = slopes(replay, learner.experience.states, *learner.input_slopes())
+    def _on_step(self) -> bool:
+        model, rollout = self.model, self.model.rollout
+        if model.round <= self.first or rollout is None:
+            return True
+        tasks, rows, prior, evidence = self._read
+        context, features, *rest = model.tensors(rollout)
+        inputs = context.requires_grad_(), features.requires_grad_()
+        gradients = (one.cpu().numpy() for one in torch.autograd.grad(model.loss(*inputs, *rest)[0], inputs))
+        by_task, by_step = input_gradients(self.encoding.replay, rollout.states, *gradients)
         # This sum has the gradient of PPO's loss.
         loss = (prior * torch.tensor(by_task[tasks])).sum() + (evidence * torch.tensor(by_step[rows])).sum()
-        self.tuner.step(loss, pace)
+        self.tuner.step(loss, (self.last - model.round + 1) / (self.last - self.first))
         self.encoding.heads = self.tuner.heads()
-        return metrics
+        if (self.last - model.round) % max(self.last // VALIDATIONS, 1) == 0:
+            self.encoding.read("validation")
+        return True
 
     def read(self, tasks: np.ndarray) -> tuple[np.ndarray, torch.Tensor, torch.Tensor]:
         """Bring some tasks' readings up to date. Returns their steps, and the logits that lead back to the encoder."""
@@ -69,14 +93,14 @@ class EncoderRounds:
         return rows, prior, evidence
 
 
-def slopes(
-    replay: Replay, states: Sequence[Episodes], by_context: np.ndarray, by_rows: np.ndarray
+def input_gradients(
+    replay: Replay, states: Sequence[ReplayState], by_context: np.ndarray, by_rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """From a loss's slopes by the decisions' features to those by the readings: [tasks, agents] and [steps].
+    """From a loss's gradients for the decisions' features to those for the readings: [tasks, agents] and [steps].
 
     The features are written once, in numpy, and depend on a dozen logits, so they are differentiated by nudging each.
     """
-    state = Episodes.joined(states)
+    state = ReplayState.joined(states)
     voted, each = state.signature != 0, np.arange(len(state))
 
     def slope(agent: int = -1, step: int = -1) -> np.ndarray:
@@ -86,7 +110,7 @@ def slopes(
             moved.prior += nudge * (np.arange(moved.prior.shape[1]) == agent)
             moved.vote[:, :, VOTE.index("prior")] += nudge * (voted & (state.agent == agent))
             moved.vote[:, :, VOTE.index("evidence")] += nudge * (voted & (np.arange(voted.shape[1]) == step))
-            seen.append(view(replay.pool, replay.estimates, moved))
+            seen.append(replay.workflow.observe(moved))
         up, down = seen
         change = ((up.context - down.context) * by_context).sum(1) + ((up.rows - down.rows) * by_rows).sum((1, 2))
         # Where another answer takes the lead, the features jump, and a jump has no slope.

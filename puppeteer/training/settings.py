@@ -7,45 +7,40 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_
 
 from puppeteer.estimators.encoders.settings import MACHINE_SETTINGS
 from puppeteer.evaluation.settings import EvalSettings
-from puppeteer.rollout.conditions import Conditions
+from puppeteer.rollout.collector import Schedule
+from puppeteer.rollout.conditions import ConditionRanges
 from puppeteer.rollout.reward import Reward
 from puppeteer.router.workflows.pool.paths import MAX_PATHS
 from puppeteer.schema import Section
-from puppeteer.training.algorithm import Algorithm, PolicySettings
+from puppeteer.training.hyperparameters import Algorithm, PolicySettings
 from puppeteer.training.tracker_settings import Tracker
 
 
-class Online(Section):
+class Online(Schedule, rounds=50, groups=32, group_size=4):
     pilot: PositiveInt = 200
     """With live=true: the training tasks that are recorded in full first, with a quarter as many for validation.
     For a pipeline: those that the rules run on first."""
     test_tasks: PositiveInt = 500
     """The test tasks that are recorded in full, to compare the router with the baselines."""
-    rounds: PositiveInt = 50
-    """Live rounds, after training on the pilot."""
-    groups: PositiveInt = 32
-    """Tasks in a live round."""
-    group_size: Annotated[int, Field(ge=2)] = 4
-    """Episodes on each. A call that they share is paid for once."""
     pace: PositiveFloat = 0.25
     """The learning rate and entropy bonus of the first live round, as a share of the algorithm's."""
+
+    @model_validator(mode="after")
+    def _comparable(self) -> Self:
+        if self.group_size < 2:
+            raise ValueError("a group of one has nothing to be compared with; raise group_size")
+        return self
 
     @property
     def validation_pilot(self) -> int:
         return self.pilot // 4
 
 
-class Simulated(Online):
+class Simulated(Online, rounds=120, groups=24, group_size=8):
     """In place of `online`, for a pipeline whose models are all simulated: their episodes are free."""
 
     test_tasks: PositiveInt = 1000
     """The test tasks on which the router is compared with the baselines."""
-    rounds: PositiveInt = 120
-    """Each round plays a batch of episodes, then learns from them."""
-    groups: PositiveInt = 24
-    """Tasks in a round."""
-    group_size: Annotated[int, Field(ge=2)] = 8
-    """Episodes on each."""
     epochs: PositiveInt = 4
     """Passes over a round's episodes, in place of algorithm.epochs."""
     pace: PositiveFloat = 1.5
@@ -63,7 +58,7 @@ class Training(Section):
     """A router to start from, such as one from before an agent was added."""
     policy: PolicySettings = PolicySettings()
     reward: Reward = Reward()
-    conditions: Conditions = Conditions()
+    conditions: ConditionRanges = ConditionRanges()
     algorithm: Algorithm = Algorithm()
 
 
@@ -94,12 +89,16 @@ class TrainSettings(Training, _Place):
     def _one_way_to_measure(self) -> Self:
         if self.live and self.folds:
             raise ValueError("folds= needs every task recorded, so run `puppeteer record` and leave out live=true")
+        if self.algorithm.kind == "maskable_ppo" and (
+            self.live or self.paths > 1 or self.policy.finetune in ("ppo", "both")
+        ):
+            raise ValueError("algorithm=maskable_ppo steps Puppeteer-v0, which has no live=, paths= or finetune=ppo")
         return self
 
     @model_validator(mode="after")
     def _train_for_what_is_evaluated(self) -> Self:
         """Where the range of weights is the default one, it grows to hold `eval.cost_weights`."""
-        if self.conditions.weight_range == Conditions().weight_range:
+        if self.conditions.weight_range == ConditionRanges().weight_range:
             weights = [*self.conditions.weight_range, *filter(None, self.eval.cost_weights)]
             wider = self.conditions.model_copy(update={"min_weight": min(weights), "max_weight": max(weights)})
             object.__setattr__(self, "conditions", wider)

@@ -6,7 +6,7 @@ import numpy as np
 
 from puppeteer.rollout.play import play
 from puppeteer.router import Router
-from puppeteer.training.algorithm import Algorithm
+from puppeteer.training.hyperparameters import Algorithm
 from scripts.studies.bench import POOLS, WEIGHTS, Bench, Row, against_cascade, compared, trained, with_agents
 
 

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from puppeteer.pool.pipelines import rules_router
-from puppeteer.router.policy.network import leanings
+from puppeteer.router.policy.network import initial_bias
 
 MARKUP = '</pre></script><script>document.title="ran"</script><img src=x onerror="document.title=1"> {{ 7 * 7 }} &amp;'
 NAMES = ("<u>under</u>", r"$\nope$ and $x$", "_hidden", "通义千问", "org/" + "a-long-name-" * 20 + "v2", '"><b x="')
@@ -48,5 +48,5 @@ def pipeline_router(env, follows_rules):
     network = {f"{name}_bias": np.zeros(width, np.float32) for name, width in widths.items()}
     for name, width in widths.items():
         network[name] = np.zeros((len(layout.context) if name == "input" else 1, width), np.float32)
-    network["emphasis_bias"] += follows_rules * leanings(layout).clip(0)
+    network["emphasis_bias"] += follows_rules * initial_bias(layout).clip(0)
     return rules.changed(network=network, weight_range=(0.1, 0.1))

@@ -63,7 +63,7 @@ def test_a_repair_is_billed_and_shows_the_reply_with_its_fault(router):
     run = Run(router, assess={"complexity": 1}, fast=["<think>hm</think>Four", draft("many"), draft(4)])
     assert [turn["content"] for turn in run.calls[2].messages[2:3]] == ["Four"]
     assert "of the kind number" in run.prompts("fast")[2]
-    assert (run.answer, run.episode.cost, run.episode.desk.invalid) == ("4", 4 * 9, 2)
+    assert (run.answer, run.episode.cost, run.episode.context.invalid) == ("4", 4 * 9, 2)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_message_that_stays_invalid_never_reaches_the_blackboard(router, role,
     script = {"judge": [ruling("REJECT"), ruling("ACCEPT")], role: '{"reasoning": ["NONSENSE"], "verdict": "MAYBE"}'}
     run = Run(router, **script)
     assert run.answer == answer
-    assert run.roles.count(role) == 3 * len(run.episode.desk.dropped) > 0
+    assert run.roles.count(role) == 3 * len(run.episode.context.dropped) > 0
     assert not run.episode.workflow.board.by(role)
     assert not any("NONSENSE" in str(call.messages) for call in run.calls if call.role != role)
 

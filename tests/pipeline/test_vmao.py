@@ -136,7 +136,7 @@ def test_a_role_that_only_writes_nonsense_does_not_end_the_run(router, role):
     }
     run = Run(router, **script | {role: '{"NONSENSE": 1}'})
     assert run.answer == "4"
-    assert run.episode.desk.invalid == run.roles.count(role) > 0
+    assert run.episode.context.invalid == run.roles.count(role) > 0
     assert not any("NONSENSE" in str(call.messages) for call in run.calls if call.role != role)
 
 

@@ -10,14 +10,13 @@ from typing import Any
 from puppeteer.cli.settings import Mistakes
 from puppeteer.cli.sweep.folder import Plan, Run, read_outcome
 from puppeteer.cli.sweep.grid import Point, folder_name
-from puppeteer.cli.train import env_name
 from puppeteer.estimators.encoders.devices import chosen_device
 from puppeteer.pool.backends import backend_terms
 from puppeteer.pool.checking import missing_keys
 from puppeteer.pool.environment import Environment, load_environment
 from puppeteer.recording.replay import read_recorded
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.training.pipeline import PipelineRun
+from puppeteer.training.api import env_name
 from puppeteer.training.run import check_run
 from puppeteer.training.settings import TrainSettings
 from puppeteer.training.tracking import check_tracker
@@ -82,11 +81,7 @@ def _check(settings: TrainSettings, env: Environment, folder: Path, here: bool) 
     """A cluster's nodes may have GPUs and keys that this machine lacks."""
     check_run(settings, env, folder)
     check_tracker(settings.tracker)
-    if env.spec.pipeline:
-        if settings.policy.kind != "light":
-            raise PuppeteerError(f"{env.name} is a pipeline, which only policy=light serves; sweep it on its own")
-        PipelineRun(env, settings, folder, "")
-    elif not settings.live and not env.spec.outcomes and not env.recording_path.exists():
+    if not env.spec.pipeline and not settings.live and not env.spec.outcomes and not env.recording_path.exists():
         read_recorded(env)  # it says how to make a recording
     if here:
         chosen_device(settings.device)

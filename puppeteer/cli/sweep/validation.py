@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from puppeteer.evaluation.pipeline import Splits
 from puppeteer.pool.environment import Environment
 from puppeteer.recording.replay import read_recorded
+from puppeteer.rollout.live import router_for
+from puppeteer.rollout.pilot import Splits
 from puppeteer.rollout.prepare import hash_questions
 from puppeteer.router import Router
-from puppeteer.router.workflows.pipeline.router import PipelineRouter
 from puppeteer.tasks.task import pilot_of
 from puppeteer.training.settings import TrainSettings
 
@@ -21,13 +21,13 @@ def validation_figures(settings: TrainSettings, env: Environment, folder: Path) 
     """`validation` and the `yardstick` that runs must share to be compared by it, or else `why` there is none."""
     if settings.folds:
         return {"why": "folds= measures on every task, the test split included, and leaves none to rank on"}
-    router: Router | PipelineRouter = Router.load(folder)
+    router = router_for(folder, env)
     questions = hash_questions(_validation_questions(settings, env))
     if not len(questions) or not router.curve:
         return {"why": "there is no validation task to rank on; give some tasks the split validation, and record them"}
     if settings.warm_start and np.isin(questions, Router.load(settings.warm_start).trained_on).mean() > 0.05:
         return {"why": "the router in warm_start was trained on these validation tasks"}
-    unit = router.pipeline.cost_unit if isinstance(router, PipelineRouter) else router.pool.cost_unit
+    unit = router.workflow.cost_unit
     weights, (measured_at, qualities, spends) = np.array(settings.eval.cost_weights), np.array(router.curve).T
     quality, cost = np.interp(weights, measured_at, qualities), np.interp(weights, measured_at, spends) / unit
     return {
@@ -50,7 +50,9 @@ def validation_figures(settings: TrainSettings, env: Environment, folder: Path) 
 def _validation_questions(settings: TrainSettings, env: Environment) -> list[str]:
     """Those that the router's curve was measured on."""
     if env.spec.pipeline:  # with no validation split, it is tuned on training tasks
-        return [task.question for task in Splits.of(env, settings.eval).tuning if task.split == "validation"]
+        return [
+            task.question for task in Splits.of(env, settings.eval.tuning_tasks).tuning if task.split == "validation"
+        ]
     tasks = read_recorded(env).tasks.filter("covered", split="validation")
     if settings.live:
         pilot = pilot_of([task for task in env.tasks() if task.split == "validation"], settings.online.validation_pilot)

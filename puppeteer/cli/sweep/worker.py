@@ -14,10 +14,10 @@ from puppeteer.cli.main import is_expected, message, start_logging
 from puppeteer.cli.sweep.folder import LOG, Run, read_plan, write_outcome
 from puppeteer.cli.sweep.summary import summarise
 from puppeteer.cli.sweep.validation import validation_figures
-from puppeteer.cli.train import command
 from puppeteer.evaluation.summary import summary
 from puppeteer.pool.environment import load_environment
 from puppeteer.processes import watch_parent
+from puppeteer.training.api import command
 from puppeteer.training.run import train
 from puppeteer.training.settings import TrainSettings
 

@@ -10,8 +10,8 @@ from itertools import combinations
 
 import numpy as np
 
-from puppeteer.evaluation.baselines.fixed import Cascade
 from puppeteer.rollout.replay import Replay
+from puppeteer.router.workflows.pool.cascade import Cascade
 from puppeteer.router.workflows.pool.state import agree
 
 MAX_COLUMNS = 64  # agents and their samples; of more, those that do best alone at some weight are searched
@@ -34,12 +34,12 @@ def search_cascades(
     # A further sample of an agent can only follow the one before it.
     follows = np.where(sample > 0, np.arange(len(agent)) - 1, -1)
 
-    best, found = np.full(len(weights), -np.inf), [Cascade(pool, ())] * len(weights)
+    best, found = np.full(len(weights), -np.inf), [Cascade(())] * len(weights)
     for head, agreeing, quality, spend, valid in _families(score, cost, same, follows, pool.steps):
         utility = np.where(valid.ravel(), quality.ravel() - weight * spend.ravel(), -np.inf)
         for index in np.flatnonzero(utility.max(1) > best + 1e-4):
             columns = [*head, *np.unravel_index(utility[index].argmax(), valid.shape)]
-            best[index], found[index] = utility[index].max(), Cascade(pool, tuple(agent[columns].tolist()), agreeing)
+            best[index], found[index] = utility[index].max(), Cascade(tuple(agent[columns].tolist()), agreeing)
     return found
 
 

@@ -3,14 +3,10 @@
 import numpy as np
 
 from puppeteer.rollout.play import Policy
-from puppeteer.rollout.replay import Episodes, Replay
-from puppeteer.router.policy.estimates import sigmoid
-from puppeteer.router.policy.network import best_action, leanings, probabilities, sample
-from puppeteer.router.workflows.pool.cascade import Cascade
-from puppeteer.router.workflows.pool.features import layout, view
+from puppeteer.rollout.replay import Replay, ReplayState
+from puppeteer.router.policy.network import best_action
+from puppeteer.router.workflows.pool.cascade import best_value, or_fallback
 from puppeteer.router.workflows.pool.state import Pool, State, stop_with
-
-__all__ = ["Cascade", "Oracle", "one_shot", "random_policy", "untrained_policy"]
 
 
 def random_policy(seed: int) -> Policy:
@@ -25,32 +21,21 @@ def random_policy(seed: int) -> Policy:
     return act
 
 
-def untrained_policy(replay: Replay) -> Policy:
-    """The learner before its first update."""
-    rng, emphasis = np.random.default_rng(0), leanings(layout(replay.pool))
-
-    def act(state: State, mask: np.ndarray) -> np.ndarray:
-        return sample(probabilities(emphasis @ view(replay.pool, replay.estimates, state).rows, mask), rng)
-
-    return act
-
-
 def one_shot(pool: Pool) -> Policy:
     """Calls the one agent that the router's own estimates favour for the question, and returns its answer."""
 
     def act(state: State, mask: np.ndarray) -> np.ndarray:
-        calls = mask[:, : len(pool.agents)]
-        favourite = best_action(sigmoid(state.prior) - state.weight[:, None] * state.cost, calls)
-        return np.where((state.step == 0) & calls.any(1), favourite, stop_with(pool, state.slot[:, 0]))
+        calling = (state.step == 0) & mask[:, : len(pool.agents)].any(1)
+        return np.where(calling, best_value(pool, state, mask), stop_with(pool, state.slot[:, 0]))
 
     return act
 
 
 class Oracle:
-    """Knows every score, and takes the cheapest way to the best step, or calls no one. No real policy can do this."""
+    """Knows every score, and takes the cheapest way to the best step. No real policy can do this."""
 
-    def __init__(self, replay: Replay, tasks: np.ndarray) -> None:
-        self.replay, steps = replay, replay.recorded.steps
+    def __init__(self, replay: Replay, tasks: np.ndarray, decline: bool = False) -> None:
+        self.replay, self.decline, steps = replay, decline, replay.recorded.steps
         task, self.agent, sample = (steps[column].to_numpy() for column in ("task", "agent", "sample"))
         self.rows = np.flatnonzero(np.isin(task, tasks) & (sample < replay.pool.steps))
         self.task = task[self.rows]
@@ -73,13 +58,14 @@ class Oracle:
         score = replay.score[self.rows] * (replay.signature[self.rows] != 0)
         worth = score - weight * replay.cost[self.ways].sum(1)
         order = np.argsort(worth)
-        order = order[worth[order] > 0]
+        order = order[worth[order] > 0] if self.decline else order
         plans = np.full((len(replay.recorded.tasks), self.ways.shape[1]), -1)
         plans[self.task[order]] = self.ways[order]  # the best of a task is written last
 
-        def act(episodes: Episodes, mask: np.ndarray) -> np.ndarray:
+        def act(episodes: ReplayState, mask: np.ndarray) -> np.ndarray:
             each, row = np.arange(len(episodes)), plans[episodes.task, episodes.step]
             stop = stop_with(replay.pool, episodes.slot[each, episodes.step - 1])
-            return np.where((row >= 0) & mask[each, self.agent[row]], self.agent[row], stop)
+            action = np.where((row >= 0) & mask[each, self.agent[row]], self.agent[row], stop)
+            return or_fallback(replay.pool, episodes, mask, action)
 
         return act

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from puppeteer.evaluation.baselines.cascade_search import search_cascades
-from puppeteer.evaluation.baselines.fixed import Cascade
+from puppeteer.evaluation.baselines.threshold_search import search_thresholds
 from puppeteer.rollout.play import play
 from puppeteer.rollout.replay import Replay
+from puppeteer.router.workflows.pool.cascade import Cascade
 
 
 class Tuner:
@@ -32,8 +33,8 @@ class Tuner:
 
     def utility(self, cascade: Cascade, weight: float) -> float:
         if cascade not in self._means:
-            outcomes = play(self.replay, cascade, self._start)
-            self._means[cascade] = outcomes.score.mean(), outcomes.cost.mean()
+            outcomes = play(self.replay, partial(cascade.act, self.pool, self.replay.estimates), self._start)
+            self._means[cascade] = outcomes.means()
         score, cost = self._means[cascade]
         return score - weight * cost
 
@@ -43,8 +44,8 @@ class Tuner:
     def single(self, agent: int, weight: float) -> Cascade:
         """An agent alone; or, if it needs something to read, after the agent that suits it best."""
         if agent in self._drafters:
-            return Cascade(self.pool, (agent,))
-        return self.best((Cascade(self.pool, (draft, agent)) for draft in self._drafters), weight)
+            return Cascade((agent,))
+        return self.best((Cascade((draft, agent)) for draft in self._drafters), weight)
 
     def best_single(self, weight: float) -> Cascade:
         return self.best((self.single(agent, weight) for agent in self._drafters + self._readers), weight)
@@ -64,7 +65,7 @@ class Tuner:
             samples = [agent for agent in top for _ in range(min(self.pool.calls[agent], 5))]
             panels += [ranked(panel[: min(size, self.pool.steps)], 0) for panel in (top, samples) for size in (3, 5)]
         largest = max(map(len, panels))
-        return [Cascade(self.pool, tuple(panel), vote=True) for panel in panels if len(panel) >= min(3, largest)]
+        return [Cascade(tuple(panel), vote=True) for panel in panels if len(panel) >= min(3, largest)]
 
     def cascades(self, weights: Sequence[float]) -> list[Cascade]:
         found = search_cascades(self.replay, self.tasks, weights, self.available, self.price)
@@ -76,7 +77,7 @@ class Tuner:
         if not self._readers:
             return found
         # What a reader says depends on its draft, so cascades with readers are found by climbing from several starts.
-        starts = [*found, *(Cascade(self.pool, (a, r)) for a in self._drafters for r in self._readers)]
+        starts = [*found, *(Cascade((a, r)) for a in self._drafters for r in self._readers)]
         return [
             self.best(
                 [self._climb(self.best(starts, weight), weight), self._climb(self._checked(weight), weight)], weight
@@ -84,10 +85,14 @@ class Tuner:
             for weight in weights
         ]
 
+    def threshold_cascades(self, weights: Sequence[float], hints: Iterable[Cascade] = ()) -> list[Cascade]:
+        """Cascades that stop at a threshold on the belief. The orders of `hints` are tried too."""
+        return search_thresholds(self.replay, self._start, weights, (cascade.order for cascade in hints))
+
     def _checked(self, weight: float) -> Cascade:
         """The best of: a draft, a reader, and the most accurate agent if those two differ."""
         last = self.best((self.single(agent, 0) for agent in self._drafters), 0).order[0]
-        return self.best((Cascade(self.pool, (a, r, last), 2) for a in self._drafters for r in self._readers), weight)
+        return self.best((Cascade((a, r, last), 2) for a in self._drafters for r in self._readers), weight)
 
     def _climb(self, cascade: Cascade, weight: float) -> Cascade:
         while (better := self.best([cascade, *self._neighbours(cascade)], weight)) != cascade:
@@ -103,4 +108,4 @@ class Tuner:
                     unsearched = self.budget < np.inf or set(changed) & set(self._readers)
                     if 1 < len(changed) <= 4 and changed[0] in self._drafters and unsearched:
                         for agree in (None, 2, 3)[: len(changed) - 1]:
-                            yield Cascade(self.pool, changed, agree, cascade.vote)
+                            yield Cascade(changed, agree, cascade.vote)

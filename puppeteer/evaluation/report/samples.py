@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from puppeteer.evaluation.accounts import Account, Turn, recorded_account
+from puppeteer.evaluation.accounts import Account, Turn
 from puppeteer.evaluation.text import excerpt
-from puppeteer.evaluation.trial import LEARNED, Source, Trial, agents_of
+from puppeteer.evaluation.trial import LEARNED, Testbed, Trial, agents_of
 
 SAMPLES = 20
 _CANDIDATES = 500  # of the failures, and of the others
@@ -34,11 +34,10 @@ class Sample:
     rival: tuple[float, float]  # the best baseline's score and cost on this task
 
 
-def samples_of(trial: Trial, source: Source, results: dict[str, Any]) -> list[Sample]:
+def samples_of(trial: Trial, source: Testbed, results: dict[str, Any]) -> list[Sample]:
     """Failures and successes in turn, as many of each as there is room for, and each on a task of its own."""
     weights, pool = results["cost_weights"], source.pool
-    tasks = len(trial.tasks) if trial.accounts is None else len(trial.accounts) // len(weights)
-    scores = np.array([trial.at(LEARNED, weight).score[:tasks] for weight in weights])
+    scores = np.array([trial.at(LEARNED, weight).score[: source.watched] for weight in weights])
     # Where scores are 0 or 1, these are the wrong answers.
     failed = (scores < results["policies"][LEARNED]["quality"]["value"] - 1e-9) | (scores == 0)
     agent_of, shown = agents_of(source), set()
@@ -59,10 +58,7 @@ def samples_of(trial: Trial, source: Source, results: dict[str, Any]) -> list[Sa
 
     def sample(weight: float, at: int) -> Sample:
         own, rival, task = trial.at(LEARNED, weight), trial.at(results["verdict"]["against"], weight), trial.tasks[at]
-        if trial.accounts is None:
-            account = recorded_account(source.recorded, pool.agents, own, at, task)
-        else:
-            account = trial.accounts[weight, at]
+        account = source.account(weight, own, at, int(task)) or Account((), None)
         asked = source.recorded.tasks.row(int(task), named=True)
         return Sample(
             asked["task_id"],

@@ -6,6 +6,7 @@ The model is logistic and knows agents only by their skill, so a few hundred tas
 import numpy as np
 
 from ..workflows.pool.state import VOTE, Pool, State, agree
+from .estimates import Estimates
 
 FEATURES = 2 * len(VOTE) + 13
 
@@ -13,6 +14,12 @@ FEATURES = 2 * len(VOTE) + 13
 def agreement(pool: Pool, state: State) -> np.ndarray:
     """[episodes, steps, steps]: whether two steps gave the same answer."""
     return agree(pool, state.signature[:, :, None], state.signature[:, None])
+
+
+def beliefs(pool: Pool, estimates: Estimates, state: State) -> np.ndarray:
+    """[episodes, steps]: the logit that each step's answer is right; very low where a step has none."""
+    features = answer_features(pool, state.vote, state.step, agreement(pool, state))
+    return np.where(state.slot >= 0, np.tensordot(estimates.belief, features, 1), -50)
 
 
 def answer_features(pool: Pool, vote: np.ndarray, replies: np.ndarray, agrees: np.ndarray) -> np.ndarray:

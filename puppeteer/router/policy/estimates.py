@@ -34,6 +34,9 @@ class Estimates:
     belief: np.ndarray  # [answer features]; see belief.py
     heads: "Heads | None" = None  # of a transformer policy; they correct what the methods below give
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: array for name, array in vars(self).items() if isinstance(array, np.ndarray)}
+
     def of_questions(self, questions: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Each agent's logit and expected cost: [questions, agents] both."""
         words = read_words(questions)

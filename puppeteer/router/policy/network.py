@@ -4,15 +4,13 @@ The context decides how much each feature of a row counts, and adds a preference
 all the work in three matrix products. `scores` is written once, for numpy arrays and torch tensors alike.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     """The names of a workflow's inputs and actions. A warm start matches weights by them."""
 
     context: tuple[str, ...]
@@ -20,7 +18,7 @@ class Layout:
     actions: tuple[str, ...]
 
 
-class View(NamedTuple):
+class Observation(NamedTuple):
     """A batch of decisions."""
 
     context: np.ndarray  # [decisions, context]
@@ -32,9 +30,18 @@ class View(NamedTuple):
         return np.concatenate([self.context, self.rows.reshape(len(self.rows), -1)], 1)
 
 
-def leanings(layout: Layout) -> np.ndarray:
-    """The emphasis of an untrained network: return the likeliest answer, and call agents that are good value."""
+def joined(batches: Iterable[Observation]) -> Observation:
+    return Observation(*map(np.concatenate, zip(*batches, strict=True)))
+
+
+def initial_bias(layout: Layout) -> np.ndarray:
+    """The weights that an untrained network gives a row: return the likeliest answer, and call good value."""
     return np.array([{"chance": 3, "leader": 2, "charge": -1}.get(feature, 0) for feature in layout.row], np.float32)
+
+
+def untrained_action(layout: Layout, obs: Observation) -> np.ndarray:
+    """[decisions]: the greedy action of a network before its first update."""
+    return best_action(initial_bias(layout) @ obs.rows, obs.mask)
 
 
 def _relu(values: np.ndarray) -> np.ndarray:
@@ -57,7 +64,3 @@ def probabilities(logits: np.ndarray, mask: np.ndarray) -> np.ndarray:
 
 def best_action(logits: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return np.where(mask, logits, -np.inf).argmax(1)
-
-
-def sample(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return rng.multinomial(1, chances).argmax(1)

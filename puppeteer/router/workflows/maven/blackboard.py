@@ -4,18 +4,18 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ..pipeline.ending import answer_field, bullets, long_text, one_line, read_answer, short_text
-from ..pipeline.gate import PERCENT, Message, Said, Schema, listing, one_of, record, scale
-from ..pipeline.pipeline import Pipeline
+from ..pipeline.final_answer import answer_field, bullets, long_text, one_line, read_answer, short_text
+from ..pipeline.gate import PERCENT, Fields, Parsed, Schema, listing, one_of, record, scale
+from ..pipeline.workflow import PipelineWorkflow
 
 LENSES = ("general", "critical", "data")
 DIMENSIONS = ("facts", "logic", "causes", "adversarial")
 
 
-def schemas(pipeline: Pipeline) -> dict[str, Schema]:
+def schemas(workflow: PipelineWorkflow) -> dict[str, Schema]:
     """By role."""
-    short, long, most = short_text(pipeline), long_text(pipeline), pipeline.settings["max_items"]
-    draft = record(reasoning=long, answer=answer_field(pipeline), confidence=PERCENT)
+    short, long, most = short_text(workflow), long_text(workflow), workflow.settings["max_items"]
+    draft = record(reasoning=long, answer=answer_field(workflow), confidence=PERCENT)
     claim = record(claim=short, evidence=short, verdict=one_of(("supported", "refuted", "uncertain")))
     return {
         **dict.fromkeys(("fast", "intuition", *LENSES, "synthesise", "revise"), draft),
@@ -32,11 +32,11 @@ def schemas(pipeline: Pipeline) -> dict[str, Schema]:
 @dataclass
 class Blackboard:
     extractor: str
-    entries: list[tuple[str, Said]] = field(default_factory=list)  # every message with its role, in order
-    draft: Said | None = None  # the best answer so far
-    knowledge: dict[str, Message] = field(default_factory=dict)  # settled claims; a new plan keeps them
+    entries: list[tuple[str, Parsed]] = field(default_factory=list)  # every message with its role, in order
+    draft: Parsed | None = None  # the best answer so far
+    knowledge: dict[str, Fields] = field(default_factory=dict)  # settled claims; a new plan keeps them
 
-    def write(self, role: str, said: Said | None) -> Message | None:
+    def write(self, role: str, said: Parsed | None) -> Fields | None:
         if said is None:
             return None
         self.entries.append((role, said))
@@ -45,13 +45,13 @@ class Blackboard:
                 self.knowledge[one_line(claim["claim"]).casefold()] = claim
         return said.message
 
-    def by(self, *roles: str) -> list[Said]:
+    def by(self, *roles: str) -> list[Parsed]:
         return [said for role, said in self.entries if role in roles]
 
-    def answer_of(self, said: Said) -> str | None:
+    def answer_of(self, said: Parsed) -> str | None:
         return read_answer(self.extractor, said.message["answer"])
 
-    def favourite(self, drafts: list[Said]) -> Said | None:
+    def favourite(self, drafts: list[Parsed]) -> Parsed | None:
         """The most confident draft among those with the most common answer."""
         votes = Counter(map(self.answer_of, drafts))
         return max(drafts, key=lambda d: (votes[self.answer_of(d)], d.message["confidence"]), default=None)
@@ -79,10 +79,10 @@ class Blackboard:
             yield from (f"    {one_line(line)}" for line in lines)
 
 
-def claim_line(claim: Message) -> str:
+def claim_line(claim: Fields) -> str:
     return f"{claim['claim']} [{claim['verdict']}] Evidence: {claim['evidence']}"
 
 
-def shown(draft: Said) -> str:
+def shown(draft: Parsed) -> str:
     message = draft.message
     return f"{message['reasoning']}\nAnswer: {message['answer']} (confidence {message['confidence']})"

@@ -8,17 +8,22 @@ import math
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from ...answers.passages import without_thoughts
 from ...episode import Call, Step
-from ..pool.router import Router
-from .gate import Invalid, Message, Said, Schema, admit
-from .pipeline import USUAL_TOKENS, Pipeline
+from .gate import Fields, Invalid, Parsed, Schema, admit
+
+if TYPE_CHECKING:
+    from .workflow import PipelineWorkflow
 
 T = TypeVar("T")
 Facts = Mapping[str, float]
 
+DEFAULT_CALL_TOKENS = 800.0  # of a call in a role that no pilot has measured
+LOOK_UP = "look up"  # the role of a call to a tool
 _TEMPLATE_TOKENS = 160  # the most that a chat template adds to a prompt
 _ECHOED = 2000  # characters of an invalid reply that its author is shown again
 
@@ -64,8 +69,9 @@ def together(works: Iterable[Work[T]]) -> Work[list[T]]:
 
 @dataclass
 class Context:
-    pipeline: Pipeline
-    pools: Mapping[str, Router]
+    """What a pipeline's `run` asks for decisions and calls. The methods that return Work need `yield from`."""
+
+    workflow: "PipelineWorkflow"
     question: str
     budget: float = math.inf  # in the prices' unit
     down: set[str] = field(default_factory=set)
@@ -76,47 +82,51 @@ class Context:
     invalid: int = 0  # replies that the gate refused
     dropped: list[str] = field(default_factory=list)  # messages that stayed invalid, each with its fault
     used: list[tuple[str, float]] = field(default_factory=list)  # the role and the tokens of each call
-    _kept: tuple[float, float] = (0.0, 0.0)
+    _reserved: tuple[float, float] = (0.0, 0.0)
     _sent: Counter[Any] = field(default_factory=Counter)
     _serial: int = 0
 
     def estimate(self, role: str, agent: str) -> float:
-        seat, tokens = self.pipeline.seats[agent], self.pipeline.usual.get(role, USUAL_TOKENS)
-        return (seat.per_call + seat.per_token * tokens) * self.prices.get(agent, 1.0)
+        info, tokens = self.workflow.info[agent], self.workflow.mean_tokens.get(role, DEFAULT_CALL_TOKENS)
+        return (info.per_call + info.per_token * tokens) * self.prices.get(agent, 1.0)
 
     def _room(self, role: str, agent: str) -> float:
-        return self.pipeline.usual.get(role, USUAL_TOKENS) + self.pipeline.seats[agent].max_tokens
+        return self.workflow.mean_tokens.get(role, DEFAULT_CALL_TOKENS) + self.workflow.info[agent].max_tokens
 
-    def keep_for(self, *roles: str) -> None:
+    def reserve_for(self, *roles: str) -> None:
         """From now on, mask what would leave too little for one more call in each of these roles."""
-        cast = [[(role, agent) for agent in self.pipeline.cast[role] if agent not in self.down] for role in roles]
-        self._kept = (
-            sum(min((self.estimate(*call) for call in calls), default=0) for calls in cast),
-            sum(min((self._room(*call) for call in calls), default=0) for calls in cast),
+        able = [[(role, agent) for agent in self.workflow.roles[role] if agent not in self.down] for role in roles]
+        self._reserved = (
+            sum(min((self.estimate(*call) for call in calls), default=0) for calls in able),
+            sum(min((self._room(*call) for call in calls), default=0) for calls in able),
         )
 
     def barred(self, role: str, agent: str) -> str | None:
         """Why this call may not be made, if it may not."""
         if agent in self.down:
             return "unavailable"
-        if self.tokens + self._room(role, agent) + self._kept[1] > self.pipeline.settings["max_tokens"]:
+        if self.tokens + self._room(role, agent) + self._reserved[1] > self.workflow.settings["max_tokens"]:
             return "token limit"
-        if (self.spent + self.estimate(role, agent) + self._kept[0]) * (1 - 1e-9) > self.budget:
+        if (self.spent + self.estimate(role, agent) + self._reserved[0]) * (1 - 1e-9) > self.budget:
             return "over budget"
         return None
 
     def obstacle(self, role: str) -> str | None:
         """Why nobody can play this role now, if nobody can."""
-        reasons = [self.barred(role, agent) for agent in self.pipeline.cast[role]]
+        reasons = [self.barred(role, agent) for agent in self.workflow.roles[role]]
         return None if None in reasons else reasons[0]
 
-    def usual_agent(self, role: str, setting: str = "below_strongest") -> str:
+    def default_agent(self, role: str, setting: str = "below_strongest") -> str:
         """The rules' agent for a role."""
-        agents = self.pipeline.cast[role]
-        return agents[max(len(agents) - 1 - self.pipeline.settings[setting], 0)]
+        agents = self.workflow.roles[role]
+        return agents[max(len(agents) - 1 - self.workflow.settings[setting], 0)]
 
     def decide(self, kind: str, actions: Mapping[str, str | None], *rule: str, **facts: float) -> Work[str]:
-        """`actions` gives the reason against each, or None. The rules take the first legal one of `rule`, or of all."""
+        """Have the policy choose an action.
+
+        `actions` gives the reason why each is masked, or None where it is legal. The fixed rules take the first legal
+        action of `rule`, or else of all. `facts` are shown to the policy for this decision, beside `self.facts`.
+        """
         options = {action: Option() for action, reason in actions.items() if reason is None}
         barred = {action: reason for action, reason in actions.items() if reason}
         first = next(action for action in (*rule, *options) if action in options)
@@ -135,7 +145,7 @@ class Context:
         `rule` is the rules' agent: by default their usual one, and None to skip. For one that is masked, they take
         the nearest in strength.
         """
-        agents, options, barred = self.pipeline.cast[role], {}, {}
+        agents, options, barred = self.workflow.roles[role], {}, {}
         for rank, agent in enumerate(agents):
             if reason := (excluded and excluded.get(agent)) or self.barred(role, agent):
                 barred[f"call {agent}"] = reason
@@ -145,7 +155,7 @@ class Context:
             return None
         action = "skip"
         if rule is not None or not optional:
-            wanted = (agents.index(rule or self.usual_agent(role)) + 1.1) / len(agents)
+            wanted = (agents.index(rule or self.default_agent(role)) + 1.1) / len(agents)
             action = min(options, key=lambda name: abs(options[name].rank - wanted))
         if optional:
             options["skip"] = Option()
@@ -161,7 +171,7 @@ class Context:
                 return result
         return None
 
-    def consult(self, role: str, schema: Schema, values: Mapping[str, object], **picking: Any) -> Work[Said | None]:
+    def consult(self, role: str, schema: Schema, values: Mapping[str, object], **picking: Any) -> Work[Parsed | None]:
         return self.delegate(role, lambda agent: self.ask(role, agent, schema, values), **picking)
 
     def ask(
@@ -170,12 +180,12 @@ class Context:
         agent: str,
         schema: Schema,
         values: Mapping[str, object],
-        check: Callable[[Message], object] | None = None,
-    ) -> Work[Said | None]:
+        check: Callable[[Fields], object] | None = None,
+    ) -> Work[Parsed | None]:
         """One message, with bounded repair. `check` raises Invalid for what a schema cannot say."""
         prompt = asked = self._render(role, {"question": self.question, **values})
         fault = None
-        for attempt in range(1 + self.pipeline.settings["repairs"]):
+        for attempt in range(1 + self.workflow.settings["repairs"]):
             if attempt and self.barred(role, agent):
                 break
             (step,) = yield from self.send([Call(agent, self.question, role=role, prompt=prompt, schema=schema)])
@@ -185,7 +195,7 @@ class Context:
                 message = admit(step.text, schema)
                 if check:
                     check(message)
-                return Said(agent, message)
+                return Parsed(agent, message)
             except Invalid as problem:
                 self.invalid += 1
                 fault = str(problem)
@@ -195,18 +205,42 @@ class Context:
             self.dropped.append(f"{role} by {agent}: {fault}")
         return None
 
+    def write(self, role: str, values: Mapping[str, object] | None = None, **picking: Any) -> Work[Step | None]:
+        """A reply in free text, by the agent that the policy picks. None if nobody could be called.
+
+        The step has the reply's `text`, and the `answer` that was read from it. `picking` is as in `pick`.
+        """
+
+        def job(agent: str) -> Work[Step | None]:
+            prompt = self._render(role, {"question": self.question, **(values or {})})
+            (step,) = yield from self.send([Call(agent, self.question, role=role, prompt=prompt)])
+            return step and replace(step, text=without_thoughts(step.text).strip())
+
+        return self.delegate(role, job, **picking)
+
+    def evidence(self, step: Step) -> float:
+        """How much more likely than usual a reply is to be right, from its text: a logit, and 0 before training."""
+        estimates, prior = self.workflow.estimates, self.workflow.read_question(self.question).by_words
+        if estimates is None or step.answer is None:
+            return 0.0
+        first = np.zeros(1, np.intp)
+        logit = estimates.of_replies([step.text], [step.answer], first, prior, [self.question], first)
+        if estimates.heads:
+            logit = estimates.heads.of_replies([self.question], [step.text], logit)
+        return float(logit[0] - estimates.skill[0])
+
     def look_up(self, agent: str, query: str) -> Work[str]:
         """What the agent's tool finds; nothing if it has none, or if that cannot be called."""
-        tool = self.pipeline.seats[agent].tool
-        if not tool or self.barred("look up", tool):
+        tool = self.workflow.info[agent].tool
+        if not tool or self.barred(LOOK_UP, tool):
             return ""
-        (step,) = yield from self.send([Call(tool, self.question, role="look up", prompt=(("user", query),))])
+        (step,) = yield from self.send([Call(tool, self.question, role=LOOK_UP, prompt=(("user", query),))])
         return step.text if step else ""
 
     def run_pool(self, name: str, question: str) -> Work[Step | None]:
         """A whole episode of a pool's router: the step whose answer it returns."""
-        router, left = self.pools[name], max(self.budget - self.spent - self._kept[0], 0)
-        episode = router.start(question, self.pipeline.pools[name], left, self.down.intersection(router.agents))
+        router, left = self.workflow.pools[name], max(self.budget - self.spent - self._reserved[0], 0)
+        episode = router.start(question, self.workflow.pool_weights[name], left, self.down.intersection(router.agents))
         while calls := episode.next_calls():
             for call, step in zip(calls, (yield from self.send(calls)), strict=True):
                 if call in episode.next_calls():
@@ -218,9 +252,9 @@ class Context:
     def send(self, calls: Sequence[Call]) -> Work[list[Step | None]]:
         """Calls that might take the episode past its token limit are not made."""
         sizes = [sum(len(turn["content"].encode(errors="replace")) for turn in call.messages) for call in calls]
-        allowed = [self.pipeline.seats[call.agent].max_tokens for call in calls]
+        allowed = [self.workflow.info[call.agent].max_tokens for call in calls]
         most = sum(size + _TEMPLATE_TOKENS + more for size, more in zip(sizes, allowed, strict=True) if more)
-        if self.tokens + most > self.pipeline.settings["max_tokens"]:
+        if self.tokens + most > self.workflow.settings["max_tokens"]:
             return [None] * len(calls)
         expected = sum(self.estimate(call.role, call.agent) for call in calls)
         self.tokens, self.spent = self.tokens + most, self.spent + expected
@@ -238,7 +272,7 @@ class Context:
     def _numbered(self, call: Call) -> Call:
         """No two calls of an episode are equal, and a prompt that a model is sent again asks for a new sample."""
         self._serial += 1
-        if call.schema is None:
+        if not call.prompt or call.role == LOOK_UP:
             return replace(call, path=self._serial)
         sample = self._sent[call.agent, call.prompt]
         self._sent[call.agent, call.prompt] += 1
@@ -246,4 +280,4 @@ class Context:
 
     def _render(self, role: str, values: Mapping[str, object]) -> tuple[tuple[str, str], ...]:
         """In one pass, so that a placeholder in a model's text stays text."""
-        return tuple((who, text.safe_substitute(values).strip()) for who, text in self.pipeline.templates[role])
+        return tuple((who, text.safe_substitute(values).strip()) for who, text in self.workflow.templates[role])

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ...answers.passages import without_thoughts
 
 Schema = Mapping[str, Any]
-Message = dict[str, Any]
+Fields = dict[str, Any]
 
 MAX_REPLY = 200_000  # characters
 _STARTS = 8  # opening braces that are tried, as prose before the object may hold some
@@ -22,11 +22,11 @@ PERCENT: Schema = {"type": "integer", "minimum": 0, "maximum": 100}
 FLAG: Schema = {"type": "boolean"}
 
 
-class Said(NamedTuple):
+class Parsed(NamedTuple):
     """A message that passed the gate."""
 
     agent: str
-    message: Message
+    message: Fields
 
 
 class Invalid(ValueError):
@@ -75,7 +75,7 @@ def _filtered(schema: Schema, keep: Callable[[str, Any], bool]) -> dict[str, Any
     return kept
 
 
-def admit(reply: str, schema: Schema) -> Message:
+def admit(reply: str, schema: Schema) -> Fields:
     """The first JSON object of the reply that fits. Thoughts, prose and code fences around it do no harm."""
     if len(reply) > MAX_REPLY:
         raise Invalid(f"the reply is longer than {MAX_REPLY:,} characters")

@@ -1,23 +1,24 @@
 """An episode of the pool workflow: one path or several, each calling agents until it stops with an answer."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self, cast
+from typing import TYPE_CHECKING, NamedTuple, Self, cast
 
 import numpy as np
 
 from ...answers.extraction import canonical, extract, signature
-from ...episode import BaseEpisode, Call, Step, amount
+from ...episode import Call, Episode, Step
 from ...errors import PuppeteerError
 from ...policy.encoder import in_background
-from ...policy.estimates import Estimates
-from ...policy.network import View
-from . import state as workflow
-from .features import view
+from ...policy.network import Observation
+from ..protocol import Choose, Conditions
 from .paths import branch, winner
-from .state import Pool, State
+from .state import Pool, State, add_reply, barred, legal, start, was_read
+
+if TYPE_CHECKING:
+    from .workflow import PoolWorkflow
 
 
 @dataclass
@@ -25,7 +26,7 @@ class _Node:
     """A state that never changes once it is read, with what has been worked out from it."""
 
     state: State
-    seen: View | None = None
+    obs: Observation | None = None
     choice: np.ndarray | None = None  # [1]: the router's action, if `work_out` has found it
     after: dict[Step, "_Node"] = field(default_factory=dict)
     # Of a start: each agent's logit from the question's words. Until they are read, `state.cost` holds price factors.
@@ -50,37 +51,30 @@ class _Path:
 class Move(NamedTuple):
     """A step that is about to be taken from a node; with no step, the node itself."""
 
-    episode: "Episode"
+    episode: "PoolEpisode"
     node: _Node
     step: Step | None
 
 
-class Episode(BaseEpisode):
-    def __init__(
-        self,
-        pool: Pool,
-        estimates: Estimates,
-        choose: Callable[[View], np.ndarray],
-        question: str,
-        cost_weight: float,
-        budget: float | None = None,
-        unavailable: Iterable[str] = (),
-        price_factors: Mapping[str, float] | None = None,
-    ) -> None:
-        super().__init__(question, pool.actions)
-        self.pool, self.estimates, self._choose = pool, estimates, choose
-        factors = np.ones((1, len(pool.agents)))
-        for agent, factor in (price_factors or {}).items():
-            factors[0, pool.index(agent)] = amount(f"the price factor of {agent}", factor)
-        available = pool.without(unavailable)
-        limit = math.inf if budget in (None, math.inf) else amount("the budget", budget) / pool.cost_unit / pool.paths
-        self._root = _Node(workflow.start(pool, np.zeros_like(factors), factors, cost_weight, limit, available))
-        self._paths = [_Path(self._root) for _ in range(pool.paths)]
+class PoolEpisode(Episode):
+    workflow: "PoolWorkflow"
 
-    def twin(self, choose: Callable[[View], np.ndarray]) -> Self:
-        """A new episode from the same start. A state that both reach is worked out once."""
+    def __init__(self, workflow: "PoolWorkflow", question: str, conditions: Conditions, choose: Choose | None) -> None:
+        super().__init__(workflow, question, conditions)
+        pool, paths = workflow.pool, conditions.paths or 1
+        self.pool, self.estimates, self._choose = pool, workflow.estimates, choose
+        factors = np.ones((1, len(pool.agents)))
+        for agent, factor in conditions.price_factors.items():
+            factors[0, pool.index(agent)] = factor
+        budget = math.inf if conditions.budget is None else conditions.budget / pool.cost_unit / paths
+        available, weight = pool.without(conditions.unavailable), conditions.cost_weight
+        self._root = _Node(start(pool, np.zeros_like(factors), factors, weight, budget, available, conditions.decline))
+        self._paths = [_Path(self._root) for _ in range(paths)]
+
+    def twin(self, choose: Choose) -> Self:
+        """A state that both episodes reach is worked out once."""
         twin = copy(self)
-        BaseEpisode.__init__(twin, self.question, self.pool.actions)
+        Episode.__init__(twin, self.workflow, self.question, self.conditions)
         twin._choose, twin._paths = choose, [_Path(self._root) for _ in self._paths]
         return twin
 
@@ -99,7 +93,7 @@ class Episode(BaseEpisode):
         if self._root.by_words is None:
             _read_questions([self])
         if len(self._paths) > 1 and all(path.action is None and not path.steps for path in self._paths):
-            branch(self.pool, workflow.legal(self.pool, self._paths[0].state), len(self._paths), self._decide)
+            branch(self.pool, legal(self.pool, self._paths[0].state), len(self._paths), self._decide)
         for index, path in enumerate(self._paths):
             if path.action is None:
                 self._decide(index)
@@ -108,27 +102,29 @@ class Episode(BaseEpisode):
     def _decide(self, index: int, mask: np.ndarray | None = None) -> np.ndarray:
         pool, path = self.pool, self._paths[index]
         state, taken = path.state, len(path.steps)
-        seen = path.node.seen = path.node.seen or view(pool, self.estimates, state)
-        seen, action = (seen, path.node.choice) if mask is None else (seen._replace(mask=mask), None)
-        action = self._act(state, seen) if action is None else action
+        obs = path.node.obs = path.node.obs or self.workflow.observe(state)
+        obs, action = (obs, path.node.choice) if mask is None else (obs._replace(mask=mask), None)
+        action = self._act(state, obs) if action is None else action
 
         def why(masked: int) -> str:  # without `self`, or a finished episode would wait for the garbage collector
             agents = len(pool.agents)
             if masked < agents:
-                barred = workflow.barred(pool, state)
-                held = [reason for reason, where in barred.items() if np.broadcast_to(where, (1, agents))[0, masked]]
+                reasons = barred(pool, state)
+                held = [reason for reason, where in reasons.items() if np.broadcast_to(where, (1, agents))[0, masked]]
                 return ", ".join(held) or "taken by another path"
+            if masked == len(pool.actions) - 1:
+                return "declining is off"
             if masked - agents >= taken:
                 return "no such step yet"
             return "same as an earlier answer" if path.steps[masked - agents].answer else "the step gave no answer"
 
-        self._note(seen, int(action[0]), why, index)
+        self._note(obs, int(action[0]), why, index)
         path.action = int(action[0])
         path.call = self._call_of(index)
         return action
 
-    def _act(self, state: State, seen: View) -> np.ndarray:
-        return self._choose(seen)
+    def _act(self, state: State, obs: Observation) -> np.ndarray:
+        return self._choose(obs) if self._choose else self.workflow.act(None, state, obs.mask)
 
     def _apply(self, call: Call, step: Step | None) -> None:
         path = self._paths[call.path]
@@ -162,7 +158,7 @@ class Episode(BaseEpisode):
             return None
         if not pool.readers[path.action]:
             return Call(pool.agents[path.action], self.question, (), int(path.state.made[0, path.action]), index)
-        read = np.flatnonzero(workflow.was_read(pool, path.state, pool.reads_latest[[path.action]]))
+        read = np.flatnonzero(was_read(pool, path.state, pool.reads_latest[[path.action]]))
         return Call(pool.agents[path.action], self.question, tuple(path.steps[step] for step in read), 0, index)
 
     def _asked(self, agent: str | Call) -> tuple[int, Call]:
@@ -184,12 +180,15 @@ def work_out(moves: Sequence[Move]) -> None:
         for index, (_, node, step) in enumerate(replies):
             nodes.append(node.after.setdefault(cast(Step, step), _Node(after.only(index))))
     first, state = moves[0].episode, State.joined(states)
-    actions = first._act(state, seen := view(first.pool, first.estimates, state))
+    actions = first._act(state, obs := first.workflow.observe(state))
     for index, node in enumerate(nodes):
-        node.seen, node.choice = View(*[array[index : index + 1] for array in seen]), actions[index : index + 1]
+        node.obs, node.choice = (
+            Observation(*[array[index : index + 1] for array in obs]),
+            actions[index : index + 1],
+        )
 
 
-def _read_questions(episodes: Sequence[Episode]) -> None:
+def _read_questions(episodes: Sequence[PoolEpisode]) -> None:
     estimates, questions = episodes[0].estimates, [episode.question for episode in episodes]
     by_words, costs = estimates.of_questions(questions)
     priors = estimates.heads.of_questions(questions, by_words) if estimates.heads else by_words
@@ -213,7 +212,7 @@ def _observed(moves: Sequence[Move]) -> State:
         evidence[read] = estimates.heads.of_replies(questions, texts, logits) if estimates.heads else logits
     signed = np.array([signature(step.answer, pool.extractor) for step in steps], np.uint64)
     paid = np.array([step.cost / pool.cost_unit for step in steps])
-    workflow.observe(pool, state, agent, signed, estimates.skill[agent], evidence, paid)
+    add_reply(pool, state, agent, signed, estimates.skill[agent], evidence, paid)
     return state
 
 

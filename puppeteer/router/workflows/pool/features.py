@@ -7,7 +7,7 @@ import numpy as np
 
 from ...policy.belief import agreement, answer_features
 from ...policy.estimates import MAX_LOGIT, Estimates, sigmoid
-from ...policy.network import Layout, View, best_action
+from ...policy.network import Layout, Observation, best_action
 from .state import Pool, State, legal
 
 _OVERALL = (
@@ -32,7 +32,7 @@ def layout(pool: Pool) -> Layout:
     return Layout((*_OVERALL, *recent, *(f"can call {agent}" for agent in pool.agents)), _ROW, pool.actions)
 
 
-def view(pool: Pool, estimates: Estimates, state: State) -> View:
+def observe(pool: Pool, estimates: Estimates, state: State) -> Observation:
     episodes, agents = len(state), len(pool.agents)
     each, mask, agrees = np.arange(episodes), legal(pool, state), agreement(pool, state)
     tally = answer_features(pool, state.vote, state.step, agrees)
@@ -72,9 +72,9 @@ def view(pool: Pool, estimates: Estimates, state: State) -> View:
     back = state.step - np.arange(1, pool.last_k + 1)[:, None]
     context[len(_OVERALL) : -agents] = (agrees[each, leader, np.maximum(back, 0)] - 0.5) * (back >= 0)
     context[-agents:] = mask[:, :agents].T - 1.0
-    return View(context.T, rows.transpose(1, 0, 2), mask)
+    return Observation(context.T, rows.transpose(1, 0, 2), mask)
 
 
-def leading_action(seen: View) -> np.ndarray:
+def leading_action(obs: Observation) -> np.ndarray:
     """[episodes]: the stop that returns the likeliest answer, or no answer if there is none."""
-    return best_action(seen.rows[:, _ROW.index("leader")] + 1e-3 * np.arange(seen.mask.shape[1]), seen.mask)
+    return best_action(obs.rows[:, _ROW.index("leader")] + 1e-3 * np.arange(obs.mask.shape[1]), obs.mask)

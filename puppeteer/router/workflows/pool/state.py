@@ -8,12 +8,13 @@ Actions are numbered: call each agent; then stop with the answer of each step; t
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from ...answers.extraction import tolerance
 from ...errors import PuppeteerError
+from ...storage import stored_fields
 
 # What a step adds to the tally of its answer. An echo is agreement that was not independent: the agent had read the
 # answer, or had given it before.
@@ -34,6 +35,9 @@ class Pool:
     extractor: str | None = None
     given_by: tuple[str, ...] = ()  # agents whose answers the extractor cannot read from the reply
     paths: int = 1  # in parallel; see paths.py
+
+    def stored(self) -> dict[str, Any]:
+        return stored_fields(self)
 
     def index(self, agent: str) -> int:
         if agent not in self.agents:
@@ -84,6 +88,7 @@ class State:
 
     weight: np.ndarray  # [episodes]
     budget: np.ndarray  # [episodes]: what is left; inf with no limit
+    may_decline: np.ndarray  # [episodes]
     available: np.ndarray  # [episodes, agents]
     prior: np.ndarray  # [episodes, agents]: the logit of being right, from the question alone
     cost: np.ndarray  # [episodes, agents]: the estimate for a call
@@ -103,6 +108,11 @@ class State:
         """A copy of some episodes, by their indices, which may repeat."""
         return type(self)(*(array.take(episodes, 0) for array in vars(self).values()))
 
+    def put(self, episodes: np.ndarray, other: Self) -> None:
+        """Replace some episodes, in place, with those of another batch."""
+        for array, values in zip(vars(self).values(), vars(other).values(), strict=True):
+            array[episodes] = values
+
     def only(self, episode: int) -> Self:
         """A batch of one that shares these arrays."""
         return type(self)(*[array[episode : episode + 1] for array in vars(self).values()])
@@ -119,11 +129,13 @@ def start(
     weight: float | np.ndarray,
     budget: float | np.ndarray = np.inf,
     available: bool | np.ndarray = True,
+    decline: bool | np.ndarray = False,
 ) -> State:
     episodes, history = len(prior), (len(prior), pool.steps)
     return State(
         np.full(episodes, weight, np.float32),
         np.full(episodes, budget, np.float64),
+        np.full(episodes, decline, bool),
         np.full(prior.shape, available, bool),
         prior.astype(np.float32),
         cost.astype(np.float32),
@@ -138,7 +150,7 @@ def start(
     )
 
 
-def observe(
+def add_reply(
     pool: Pool,
     state: State,
     agent: np.ndarray,
@@ -201,14 +213,18 @@ def barred(pool: Pool, state: State) -> dict[str, np.ndarray]:
 
 
 def legal(pool: Pool, state: State) -> np.ndarray:
-    """[episodes, actions]. Stopping is always legal."""
+    """[episodes, actions]. Some action is always legal.
+
+    Unless it may decline, an episode can stop with no answer only if it has none, and has a reply or can call no one.
+    """
     agents = len(pool.agents)
-    mask = np.ones((len(state), len(pool.actions)), bool)
+    mask = np.empty((len(state), len(pool.actions)), bool)
     calls, *others = barred(pool, state).values()
     for reason in others:
         calls = calls | reason
     mask[:, :agents] = ~calls
     mask[:, agents:-1] = state.slot == np.arange(pool.steps)
+    mask[:, -1] = state.may_decline | ((state.draft < 0) & ((state.step > 0) | calls.all(1)))
     return mask
 
 

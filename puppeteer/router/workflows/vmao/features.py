@@ -3,7 +3,7 @@
 import math
 
 from ..pipeline.context import Context
-from ..pipeline.pipeline import Pipeline
+from ..pipeline.workflow import PipelineWorkflow
 from .plan import Node, Plan
 
 FACTS = (
@@ -14,13 +14,13 @@ FACTS = (
 )
 
 
-def take_stock(desk: Context, plan: Plan) -> tuple[float, float]:
+def report_plan(context: Context, plan: Plan) -> tuple[float, float]:
     """Tell the policy, and return the mean coverage and confidence. A node that is not verified has 0 of each."""
     nodes = list(plan.values())
     verdicts = [verdict for node in nodes if (verdict := node.verdict)]
     coverage, confidence = (sum(v[key] for v in verdicts) / 100 / len(nodes) for key in ("coverage", "confidence"))
     own = [_assurance(node) for node in nodes if node.attempts] or [0]
-    desk.facts |= {
+    context.facts |= {
         "nodes": len(nodes) / 4 - 1,
         "assurance": sum(own) / len(own),
         "least assurance": min(own),
@@ -37,14 +37,14 @@ def take_stock(desk: Context, plan: Plan) -> tuple[float, float]:
     return coverage, confidence
 
 
-def facts_of(node: Node, plan: Plan, pipeline: Pipeline) -> dict[str, float]:
+def facts_of(node: Node, plan: Plan, workflow: PipelineWorkflow) -> dict[str, float]:
     facts: dict[str, float] = {
         "priority": node.priority / 2.5 - 2,
         "dependencies": math.log1p(len(node.dependencies)),
         "dependents": math.log1p(sum(node.id in other.dependencies for other in plan.values())),
     }
     if node.attempts:
-        agents = pipeline.cast[node.agent_type]
+        agents = workflow.roles[node.agent_type]
         facts |= {
             "attempts": len(node.attempts),
             "last rank": 2 * (agents.index(node.attempts[-1].agent) + 1) / len(agents),

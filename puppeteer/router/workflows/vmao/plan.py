@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
-from ..pipeline.ending import one_line, short_text
-from ..pipeline.gate import FLAG, PERCENT, Invalid, Message, Said, Schema, listing, one_of, record, scale, text
-from ..pipeline.pipeline import Pipeline
+from ..pipeline.final_answer import one_line, short_text
+from ..pipeline.gate import FLAG, PERCENT, Fields, Invalid, Parsed, Schema, listing, one_of, record, scale, text
+from ..pipeline.workflow import PipelineWorkflow
 
 TIERS = ("gathering", "analysis", "output")
 _LABEL = re.compile(r"\[([^\[\]\n]{1,200})\] ")
@@ -34,7 +34,7 @@ class Node:
     verification_criteria: str = "It answers the question in full, and correctly."
     attempts: list[Attempt] = field(default_factory=list)  # only ever added to
     merged: str | None = None  # all attempts as one text
-    verdicts: list[tuple[int, Said]] = field(default_factory=list)  # each with the number of attempts that it judged
+    verdicts: list[tuple[int, Parsed]] = field(default_factory=list)  # each with the number of attempts that it judged
 
     @property
     def answer(self) -> str:
@@ -43,7 +43,7 @@ class Node:
         return "\n".join(f"Attempt {number}: {one.answer}" for number, one in enumerate(self.attempts, 1))
 
     @property
-    def verdict(self) -> Message | None:
+    def verdict(self) -> Fields | None:
         """On the answer as it stands."""
         return self.verdicts[-1][1].message if self.verdicts and self.verdicts[-1][0] == len(self.attempts) else None
 
@@ -68,22 +68,22 @@ class Node:
 Plan = dict[str, Node]
 
 
-def plan_schema(pipeline: Pipeline, most: int) -> Schema:
+def plan_schema(workflow: PipelineWorkflow, most: int) -> Schema:
     name = text(24)
     node = record(
         id=name,
-        question=short_text(pipeline),
+        question=short_text(workflow),
         agent_type=one_of(TIERS),
-        dependencies=listing(name, pipeline.settings["max_nodes"]),
+        dependencies=listing(name, workflow.settings["max_nodes"]),
         priority=scale(1, 10),
         context_from_deps=FLAG,
-        verification_criteria=short_text(pipeline),
+        verification_criteria=short_text(workflow),
     )
     return record(sub_questions=listing(node, most, least=1))
 
 
-def verdict_schema(pipeline: Pipeline) -> Schema:
-    notes = listing(short_text(pipeline), pipeline.settings["max_items"])
+def verdict_schema(workflow: PipelineWorkflow) -> Schema:
+    notes = listing(short_text(workflow), workflow.settings["max_items"])
     return record(
         status=one_of(("complete", "partial", "incomplete")),
         coverage=PERCENT,
@@ -94,7 +94,7 @@ def verdict_schema(pipeline: Pipeline) -> Schema:
     )
 
 
-def check_plan(plan: Plan, message: Message) -> None:
+def check_plan(plan: Plan, message: Fields) -> None:
     """That the new sub-questions and the plan so far make a DAG."""
     graph = {node.id: node.dependencies for node in plan.values()}
     for new in message["sub_questions"]:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ..pipeline.context import Context, Work, together
-from ..pipeline.ending import Ending, answer_field, check_answer, long_text, one_line
+from ..pipeline.final_answer import FinalAnswer, answer_field, check_answer, long_text, one_line
 from ..pipeline.gate import listing, one_of, record
 from .plan import Node, Plan, sources_behind
 
@@ -18,31 +18,33 @@ class _Part(NamedTuple):
     text: str
 
 
-def synthesise(desk: Context, plan: Plan) -> Work[Ending | None]:
+def synthesise(context: Context, plan: Plan) -> Work[FinalAnswer | None]:
     answered = [node for node in plan.values() if node.attempts]
     if not answered:
         return None
-    if len(plan) == 1 and answered[0].question == desk.question:
-        return _as_it_stands(desk, plan, answered)
-    parts = yield from _condensed(desk, plan, [_Part((n.id,), n.agent_type, _result(n)) for n in answered])
-    pipeline, ids = desk.pipeline, [node.id for node in answered]
-    schema = record(reasoning=long_text(pipeline), answer=answer_field(pipeline), cites=listing(one_of(ids), len(ids)))
-    values, check = {"results": _shown(plan, parts)}, partial(check_answer, pipeline)
-    desk.keep_for()
-    said = yield from desk.delegate("synthesise", lambda agent: desk.ask("synthesise", agent, schema, values, check))
+    if len(plan) == 1 and answered[0].question == context.question:
+        return _as_it_stands(context, plan, answered)
+    parts = yield from _condensed(context, plan, [_Part((n.id,), n.agent_type, _result(n)) for n in answered])
+    workflow, ids = context.workflow, [node.id for node in answered]
+    schema = record(reasoning=long_text(workflow), answer=answer_field(workflow), cites=listing(one_of(ids), len(ids)))
+    values, check = {"results": _shown(plan, parts)}, partial(check_answer, workflow)
+    context.reserve_for()
+    said = yield from context.delegate(
+        "synthesise", lambda agent: context.ask("synthesise", agent, schema, values, check)
+    )
     if said is None:
-        return _as_it_stands(desk, plan, answered)
-    return Ending(
+        return _as_it_stands(context, plan, answered)
+    return FinalAnswer(
         said.agent, said.message["answer"], said.message["reasoning"], _notes(plan, said.message["cites"] or ids)
     )
 
 
-def _condensed(desk: Context, plan: Plan, parts: list[_Part]) -> Work[list[_Part]]:
+def _condensed(context: Context, plan: Plan, parts: list[_Part]) -> Work[list[_Part]]:
     """Summarise by tier, and then across tiers, for as long as there is too much and summaries make it less."""
-    settings, schema = desk.pipeline.settings, record(summary=long_text(desk.pipeline))
+    settings, schema = context.workflow.settings, record(summary=long_text(context.workflow))
 
     def summarise(group: list[_Part]) -> Work[list[_Part]]:
-        said = yield from desk.consult("summarise", schema, {"results": _shown(plan, group)})
+        said = yield from context.consult("summarise", schema, {"results": _shown(plan, group)})
         return [_Part(sum((part.ids for part in group), ()), "", said.message["summary"])] if said else group
 
     while len(parts) >= settings["hierarchy_results"] or _size(parts) > settings["hierarchy_characters"]:
@@ -83,15 +85,15 @@ def _shown(plan: Plan, parts: Sequence[_Part]) -> str:
     return "\n\n".join(map(shown, parts))
 
 
-def _as_it_stands(desk: Context, plan: Plan, answered: Sequence[Node]) -> Ending:
+def _as_it_stands(context: Context, plan: Plan, answered: Sequence[Node]) -> FinalAnswer:
     """The best answer without a synthesiser: all results for free text, or else the last that nothing builds on."""
     needed = {name for node in answered for name in node.dependencies}
     last = [node for node in answered if node.id not in needed][-1]
     notes = _notes(plan, [node.id for node in answered])
-    if desk.pipeline.extractor != "text":
-        return Ending(last.attempts[-1].agent, last.merged or last.attempts[-1].answer, "", notes)
+    if context.workflow.extractor != "text":
+        return FinalAnswer(last.attempts[-1].agent, last.merged or last.attempts[-1].answer, "", notes)
     results = last.answer if len(plan) == 1 else "\n\n".join(f"[{node.id}] {_result(node)}" for node in answered)
-    return Ending(last.attempts[-1].agent, results, "", notes)
+    return FinalAnswer(last.attempts[-1].agent, results, "", notes)
 
 
 def _notes(plan: Plan, cited: Sequence[str]) -> list[str]:

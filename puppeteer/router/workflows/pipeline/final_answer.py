@@ -2,14 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ...answers.extraction import canonical, extract
-from .gate import Invalid, Message, Schema, one_of, text
-from .pipeline import Pipeline
+from .gate import Fields, Invalid, Schema, one_of, text
+
+if TYPE_CHECKING:
+    from .workflow import PipelineWorkflow
 
 
 @dataclass(frozen=True)
-class Ending:
+class FinalAnswer:
+    """What a pipeline returns: who gave the answer, the answer alone, and what is shown with it."""
+
     agent: str
     answer: str
     reasoning: str = ""
@@ -31,21 +36,21 @@ def read_answer(extractor: str, answer: str) -> str | None:
     return extract(extractor, f"Answer: {answer}") or extract(extractor, answer)
 
 
-def answer_field(pipeline: Pipeline) -> Schema:
-    return one_of(("yes", "no")) if pipeline.extractor == "yes_no" else long_text(pipeline)
+def answer_field(workflow: "PipelineWorkflow") -> Schema:
+    return one_of(("yes", "no")) if workflow.extractor == "yes_no" else long_text(workflow)
 
 
-def check_answer(pipeline: Pipeline, message: Message) -> None:
-    if read_answer(pipeline.extractor, message["answer"]) is None:
-        raise Invalid(f"answer must hold an answer of the kind {pipeline.extractor}")
+def check_answer(workflow: "PipelineWorkflow", message: Fields) -> None:
+    if read_answer(workflow.extractor, message["answer"]) is None:
+        raise Invalid(f"answer must hold an answer of the kind {workflow.extractor}")
 
 
-def long_text(pipeline: Pipeline) -> Schema:
-    return text(pipeline.settings["max_characters"])
+def long_text(workflow: "PipelineWorkflow") -> Schema:
+    return text(workflow.settings["max_characters"])
 
 
-def short_text(pipeline: Pipeline) -> Schema:
-    return text(min(pipeline.settings["max_characters"], 500))
+def short_text(workflow: "PipelineWorkflow") -> Schema:
+    return text(min(workflow.settings["max_characters"], 500))
 
 
 def bullets(lines: Iterable[str]) -> str:

@@ -8,8 +8,10 @@ from functools import partial
 from typing import Any, ClassVar
 
 from ..pipeline.context import Context, Work, together
-from ..pipeline.ending import Ending, bullets, check_answer
-from ..pipeline.gate import Message, Said
+from ..pipeline.definition import Pipeline
+from ..pipeline.final_answer import FinalAnswer, bullets, check_answer
+from ..pipeline.gate import Fields, Parsed
+from ..pipeline.workflow import PipelineWorkflow
 from .blackboard import LENSES, Blackboard, claim_line, schemas, shown
 
 MAX_PROPOSERS = 5
@@ -19,7 +21,19 @@ _AUDIT_ROLES = ("skeptic", "respond", "research", "judge", "revise", "polish")
 _UNSTATED = 50  # the confidence of a pool's answer
 
 
-class Maven:
+class Maven(Pipeline):
+    ROLES: ClassVar = {
+        "router": ("assess",),
+        "fast": ("fast",),
+        "proposer": ("intuition", *LENSES),
+        "planner": ("plan",),
+        "synthesiser": ("synthesise", "revise", "polish"),
+        "skeptic": ("skeptic",),
+        "responder": ("respond",),
+        "researcher": ("research",),
+        "judge": ("judge",),
+    }
+    STYLES = ("rules", "single", "static")
     ACTIONS: ClassVar[tuple[str, ...]] = ("fast", "full", *_COUNTS, "accept", "audit", "revise", "replan")
     DECISIONS: ClassVar[tuple[str, ...]] = ("path", "intuitions", "lenses", "draft", "verdict", *_ROLES, *_AUDIT_ROLES)
     FACTS: ClassVar[tuple[str, ...]] = (
@@ -27,21 +41,31 @@ class Maven:
         *("supported", "refuted", "score", "ACCEPT", "REJECT", "REPLAN"),
     )
 
-    def __init__(self, desk: Context) -> None:
-        self.desk, self.pipeline, self.settings = desk, desk.pipeline, desk.pipeline.settings
-        self.board, self.schemas = Blackboard(desk.pipeline.extractor), schemas(desk.pipeline)
-        self.stopped = ""  # why the deliberation ended
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.board, self.schemas = Blackboard(context.workflow.extractor), schemas(context.workflow)
         self.rounds = 0
 
-    def run(self) -> Work[Ending | None]:
+    @classmethod
+    def alternatives(cls, workflow: PipelineWorkflow) -> list[list[dict[str, Any]]]:
+        return [
+            [{"fast_complexity": complexity} for complexity in range(5)],
+            [{"proposers": count} for count in (1, 3) if count <= workflow.settings["proposers"]],
+            [{"lenses": count} for count in (1, 2, 3)],
+            [{"max_rounds": count} for count in (1, 2, 3) if count <= workflow.settings["max_rounds"]],
+        ]
+
+    def run(self) -> Work[FinalAnswer | None]:
         board = self.board
         first = yield from self._route()
         for path in sorted(("fast", "full"), key=lambda path: path != first):  # the other, if the first gives no answer
             if path == "fast":
                 self.stopped = "fast path"
-                self._adopt("fast", (yield from self.desk.delegate("fast", self._fast)))
+                self._adopt("fast", (yield from self.context.delegate("fast", self._fast)))
             elif (
-                self.pipeline.style != "single" and not self.desk.obstacle("intuition") and (yield from self._anchor())
+                self.workflow.style != "single"
+                and not self.context.obstacle("intuition")
+                and (yield from self._anchor())
             ):
                 yield from self._deliberate()
             if board.draft:
@@ -52,7 +76,7 @@ class Maven:
         polished = board.by("polish")  # a polish rewords the reasoning, and cannot change the answer
         reasoning = (polished[-1] if polished else board.draft).message["reasoning"]
         doubts = ["Unresolved: the judge did not accept this answer."] * self.stopped.startswith("not accepted")
-        return Ending(board.draft.agent, board.draft.message["answer"], reasoning, doubts)
+        return FinalAnswer(board.draft.agent, board.draft.message["answer"], reasoning, doubts)
 
     def trail(self) -> Iterator[str]:
         yield from self.board.trail()
@@ -62,30 +86,30 @@ class Maven:
         yield f"Stopped after {self.rounds} of {self.settings['max_rounds']} rounds: {self.stopped}."
 
     def _route(self) -> Work[str]:
-        desk, style = self.desk, self.pipeline.style
-        desk.keep_for("fast")
+        context, style = self.context, self.workflow.style
+        context.reserve_for("fast")
         assessed = yield from self._say("assess", {}, rule="" if style == "rules" else None, optional=True)
-        desk.keep_for()
+        context.reserve_for()
         if assessed:
-            desk.facts |= {"assessed": 1, "complexity": assessed["complexity"] - 3}
+            context.facts |= {"assessed": 1, "complexity": assessed["complexity"] - 3}
         simple = style == "single" or (assessed and assessed["complexity"] <= self.settings["fast_complexity"])
-        actions = {"fast": None, "full": desk.obstacle("intuition")}
-        return (yield from desk.decide("path", actions, "fast" if simple else "full"))
+        actions = {"fast": None, "full": context.obstacle("intuition")}
+        return (yield from context.decide("path", actions, "fast" if simple else "full"))
 
-    def _fast(self, agent: str) -> Work[Said | None]:
-        if agent not in self.desk.pools:
+    def _fast(self, agent: str) -> Work[Parsed | None]:
+        if agent not in self.workflow.pools:
             return (yield from self._ask("fast", {}, agent))
-        step = yield from self.desk.run_pool(agent, self.desk.question)
+        step = yield from self.context.run_pool(agent, self.context.question)
         if step is None or step.answer is None:
             return None
         reasoning = step.text[: self.settings["max_characters"]]
-        return Said(step.agent, {"reasoning": reasoning, "answer": step.answer, "confidence": _UNSTATED})
+        return Parsed(step.agent, {"reasoning": reasoning, "answer": step.answer, "confidence": _UNSTATED})
 
     def _anchor(self) -> Work[bool]:
         """Phase I: quick answers, then a plan and its drafts. False if there is nothing to deliberate on."""
         most = self.settings["proposers"]
         actions = {name: None if count <= most else "proposer limit" for count, name in enumerate(_COUNTS, 1)}
-        count = _COUNTS.index((yield from self.desk.decide("intuitions", actions, _COUNTS[most - 1]))) + 1
+        count = _COUNTS.index((yield from self.context.decide("intuitions", actions, _COUNTS[most - 1]))) + 1
         guesses = yield from together(self._draft("intuition", {"number": n + 1}) for n in range(count))
         for guess in guesses:
             self.board.write("intuition", guess)
@@ -94,13 +118,13 @@ class Maven:
 
     def _compose(self, feedback: str) -> Work[bool]:
         """A plan, a draft through each lens, and their synthesis. False if the policy keeps the answer that it has."""
-        desk, board = self.desk, self.board
-        actions: dict[str, str | None] = dict.fromkeys(_COUNTS[: len(LENSES)], desk.obstacle("general"))
-        if not self.rounds or desk.obstacle("general"):
+        context, board = self.context, self.board
+        actions: dict[str, str | None] = dict.fromkeys(_COUNTS[: len(LENSES)], context.obstacle("general"))
+        if not self.rounds or context.obstacle("general"):
             actions["accept"] = None
-        action = yield from desk.decide("lenses", actions, _COUNTS[self.settings["lenses"] - 1])
+        action = yield from context.decide("lenses", actions, _COUNTS[self.settings["lenses"] - 1])
         if action == "accept":
-            self.stopped = desk.obstacle("general") or "the quick answers were accepted"
+            self.stopped = context.obstacle("general") or "the quick answers were accepted"
             return False
         guesses = bullets(map(shown, board.by("intuition")))
         values = {"intuitions": guesses, "knowledge": board.known(), "feedback": feedback}
@@ -119,12 +143,12 @@ class Maven:
 
     def _deliberate(self) -> Work[None]:
         """Phase II. A round is an audit with what its verdict leads to."""
-        desk = self.desk
+        context = self.context
         self.stopped = "not audited"
         while True:
-            limit = "round limit" if self.rounds >= self.settings["max_rounds"] else desk.obstacle("judge")
-            rule = "audit" if self.pipeline.style == "rules" else "accept"
-            if (yield from desk.decide("draft", {"accept": None, "audit": limit}, rule)) == "accept":
+            limit = "round limit" if self.rounds >= self.settings["max_rounds"] else context.obstacle("judge")
+            rule = "audit" if self.workflow.style == "rules" else "accept"
+            if (yield from context.decide("draft", {"accept": None, "audit": limit}, rule)) == "accept":
                 if self.rounds:
                     self.stopped = f"not accepted ({limit or 'the policy ended the audit'})"
                 return
@@ -132,9 +156,9 @@ class Maven:
             ruling = yield from self._audit()
             verdict = ruling["verdict"] if ruling else "ACCEPT"
             feedback = ruling["feedback"] if ruling else "(none)"
-            actions = {"accept": None, "revise": desk.obstacle("revise"), "replan": desk.obstacle("general")}
+            actions = {"accept": None, "revise": context.obstacle("revise"), "replan": context.obstacle("general")}
             rules = {"ACCEPT": ["accept"], "REJECT": ["revise"], "REPLAN": ["replan", "revise"]}[verdict]
-            action = yield from desk.decide("verdict", actions, *rules)
+            action = yield from context.decide("verdict", actions, *rules)
             values = {"draft": self._current(), "knowledge": self.board.known(), "feedback": feedback}
             if action == "accept":
                 accepted = ruling is not None and verdict == "ACCEPT"
@@ -147,44 +171,44 @@ class Maven:
             else:
                 yield from self._compose(feedback)
 
-    def _audit(self) -> Work[Message | None]:
-        desk, board = self.desk, self.board
-        desk.facts |= dict.fromkeys(("score", "ACCEPT", "REJECT", "REPLAN"), 0) | {"round": self.rounds / 2}
-        desk.keep_for("judge")
+    def _audit(self) -> Work[Fields | None]:
+        context, board = self.context, self.board
+        context.facts |= dict.fromkeys(("score", "ACCEPT", "REJECT", "REPLAN"), 0) | {"round": self.rounds / 2}
+        context.reserve_for("judge")
         doubts = yield from self._say("skeptic", {"draft": self._current()}, optional=True)
         values = {"draft": self._current(), "doubts": bullets((doubts or {}).values()), "knowledge": board.known()}
         defence = (yield from self._say("respond", values, optional=True)) if doubts else None
         values["defence"] = defence["defence"] if defence else "(none)"
 
-        def research(agent: str) -> Work[Said | None]:
+        def research(agent: str) -> Work[Parsed | None]:
             """The only role that may look things up."""
-            material = yield from desk.look_up(agent, " ".join([desk.question, *(doubts or {}).values()]))
+            material = yield from context.look_up(agent, " ".join([context.question, *(doubts or {}).values()]))
             return (yield from self._ask("research", values | {"material": material or "(none)"}, agent))
 
-        found = board.write("research", (yield from desk.delegate("research", research, optional=True)))
+        found = board.write("research", (yield from context.delegate("research", research, optional=True)))
         verdicts = [claim["verdict"] for claim in found["claims"]] if found else []
-        desk.facts |= {word: 2 * verdicts.count(word) / max(len(verdicts), 1) for word in ("supported", "refuted")}
-        desk.keep_for()
+        context.facts |= {word: 2 * verdicts.count(word) / max(len(verdicts), 1) for word in ("supported", "refuted")}
+        context.reserve_for()
         ruling = yield from self._say("judge", values | {"knowledge": board.known()})
         if ruling:
-            desk.facts |= {"score": ruling["score"] / 25 - 2, ruling["verdict"]: 1}
+            context.facts |= {"score": ruling["score"] / 25 - 2, ruling["verdict"]: 1}
         return ruling
 
-    def _ask(self, role: str, values: Mapping[str, object], agent: str) -> Work[Said | None]:
+    def _ask(self, role: str, values: Mapping[str, object], agent: str) -> Work[Parsed | None]:
         schema = self.schemas[role]
-        check = partial(check_answer, self.pipeline) if "answer" in schema["properties"] else None
-        return self.desk.ask(role, agent, schema, {**values, "most": self.settings["max_items"]}, check)
+        check = partial(check_answer, self.workflow) if "answer" in schema["properties"] else None
+        return self.context.ask(role, agent, schema, {**values, "most": self.settings["max_items"]}, check)
 
-    def _draft(self, role: str, values: Mapping[str, object], **picking: Any) -> Work[Said | None]:
-        return self.desk.delegate(role, partial(self._ask, role, values), **picking)
+    def _draft(self, role: str, values: Mapping[str, object], **picking: Any) -> Work[Parsed | None]:
+        return self.context.delegate(role, partial(self._ask, role, values), **picking)
 
-    def _say(self, role: str, values: Mapping[str, object], **picking: Any) -> Work[Message | None]:
+    def _say(self, role: str, values: Mapping[str, object], **picking: Any) -> Work[Fields | None]:
         return self.board.write(role, (yield from self._draft(role, values, **picking)))
 
     def _current(self) -> str:
         return shown(self.board.draft) if self.board.draft else "(none)"
 
-    def _adopt(self, role: str | None, draft: Said | None) -> None:
+    def _adopt(self, role: str | None, draft: Parsed | None) -> None:
         """Make a draft the best answer, and write it down if it has a role. Without one, the last answer stands."""
         if draft is None:
             return
@@ -193,8 +217,8 @@ class Maven:
         if role:
             board.write(role, draft)
         drafts = [said for _, said in board.entries if "answer" in said.message]
-        answers, agents = list(map(board.answer_of, drafts)), self.pipeline.cast["general"]
-        self.desk.facts |= {
+        answers, agents = list(map(board.answer_of, drafts)), self.workflow.roles["general"]
+        self.context.facts |= {
             "answers": len(drafts) / 3,
             "agreement": 4 * answers.count(board.answer_of(draft)) / len(drafts) - 3,
             "assurance": sum(said.message["confidence"] for said in drafts) / len(drafts) / 25 - 2,

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from puppeteer.estimators.encoders.settings import EncoderSettings
-from puppeteer.schema import Section
+from puppeteer.rollout.collector import Schedule
 
 
 class PolicySettings(EncoderSettings):
@@ -13,6 +13,8 @@ class PolicySettings(EncoderSettings):
     """What reads the text: word counts alone, or a transformer beside them. policy=transformer sets this."""
     width: Annotated[int, Field(ge=4, le=4096)] = 64
     """Units in each of the network's two hidden layers."""
+    reads_text: bool = True
+    """For a pipeline: whether the policy is given estimates from the text, which are fitted on the pilot."""
 
     @model_validator(mode="after")
     def _nothing_idle(self) -> Self:
@@ -25,13 +27,9 @@ class PolicySettings(EncoderSettings):
         return self
 
 
-class Algorithm(Section):
-    rounds: PositiveInt = 250
-    """Each round plays a batch of episodes, then learns from them."""
-    groups: PositiveInt = 512
-    """Tasks drawn in a round, each with its own cost weight and conditions."""
-    group_size: PositiveInt = 8
-    """Episodes played on each."""
+class Algorithm(Schedule):
+    kind: Literal["ppo", "maskable_ppo"] = "ppo"
+    """Our PPO over groups of episodes, or stock MaskablePPO with a critic. algorithm=maskable_ppo sets this."""
     baseline: Literal["group", "none"] = "group"
     """What an action's return is compared with: the other episodes of its group, or nothing."""
     imitation: NonNegativeInt = 200

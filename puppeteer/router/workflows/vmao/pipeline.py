@@ -6,19 +6,29 @@ Each decision names what the paper's rules would do. A policy may do otherwise, 
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ..pipeline.context import Context, Work, together
-from ..pipeline.ending import Ending, answer_field, bullets, check_answer, long_text
+from ..pipeline.definition import Pipeline
+from ..pipeline.final_answer import FinalAnswer, answer_field, bullets, check_answer, long_text
 from ..pipeline.gate import PERCENT, Schema, listing, one_of, record
-from .features import FACTS, facts_of, take_stock
+from ..pipeline.workflow import PipelineWorkflow
+from .features import FACTS, facts_of, report_plan
 from .plan import TIERS, Attempt, Node, Plan, batches, check_plan, passages_of, plan_schema, trail, verdict_schema
 from .synthesis import synthesise
 
 _OTHERS = 300  # characters of each other result that a verifier sees, to find contradictions
 
 
-class Vmao:
+class Vmao(Pipeline):
+    ROLES: ClassVar = {
+        "planner": ("plan",),
+        **{tier: (tier,) for tier in TIERS},
+        "verifier": ("verify",),
+        "replanner": ("extend", "merge"),
+        "synthesiser": ("summarise", "synthesise"),
+    }
+    STYLES = ("rules", "single", "static")
     ACTIONS: ClassVar[tuple[str, ...]] = (
         "plan",
         "direct",
@@ -41,30 +51,39 @@ class Vmao:
     )
     FACTS: ClassVar[tuple[str, ...]] = ("iteration", "gain", *FACTS)
 
-    def __init__(self, desk: Context) -> None:
-        self.desk, self.pipeline, self.settings = desk, desk.pipeline, desk.pipeline.settings
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self.plan: Plan = {}
-        self.stopped = ""  # why the iterations ended
         self.iterations = 0
-        self._verdict = verdict_schema(self.pipeline)
+        self._verdict = verdict_schema(self.workflow)
 
-    def run(self) -> Work[Ending | None]:
+    @classmethod
+    def alternatives(cls, workflow: PipelineWorkflow) -> list[list[dict[str, Any]]]:
+        pairs = ((0.5, 0.5), (0.65, 0.65), (0.8, 0.75), (0.9, 0.9), (1.0, 1.0))
+        return [
+            [{"verifier_below_strongest": rank} for rank in range(len(workflow.roles["verify"]))],
+            [{"coverage": coverage, "confidence": confidence} for coverage, confidence in pairs],
+            [{"max_iterations": count} for count in (1, 2, 3) if count <= workflow.settings["max_iterations"]],
+            [{"least_gain": gain} for gain in (0.0, 0.05, 0.15)],
+        ]
+
+    def run(self) -> Work[FinalAnswer | None]:
         yield from self._begin()
         due, before = list(self.plan.values()), -math.inf
         while due:
             self.iterations += 1
-            self.desk.facts["iteration"] = self.iterations - 1
+            self.context.facts["iteration"] = self.iterations - 1
             changed = []
             for batch in batches(self.plan, due, self.settings["parallel"]):
-                take_stock(self.desk, self.plan)
+                report_plan(self.context, self.plan)
                 changed += yield from together(map(self._execute, batch))
-            take_stock(self.desk, self.plan)
+            report_plan(self.context, self.plan)
             for start in range(0, len(changed), self.settings["parallel"]):
                 yield from together(map(self._verify, filter(None, changed[start : start + self.settings["parallel"]])))
-            coverage, confidence = take_stock(self.desk, self.plan)
+            coverage, confidence = report_plan(self.context, self.plan)
             due = yield from self._review(coverage, confidence, coverage - before)
             before = coverage
-        return (yield from synthesise(self.desk, self.plan))
+        return (yield from synthesise(self.context, self.plan))
 
     def trail(self) -> Iterator[str]:
         yield from trail(self.plan)
@@ -72,41 +91,41 @@ class Vmao:
 
     def _begin(self) -> Work[None]:
         """A plan that stays invalid leaves the question itself as the only node."""
-        desk, question = self.desk, self.desk.question
-        desk.keep_for("gathering", "synthesise")
-        actions = {"direct": None, "plan": desk.obstacle("plan"), "chain": desk.obstacle("analysis")}
-        rule = {"rules": "plan", "single": "direct", "static": "chain"}[self.pipeline.style]
-        start = yield from desk.decide("start", actions, rule)
+        context, question = self.context, self.context.question
+        context.reserve_for("gathering", "synthesise")
+        actions = {"direct": None, "plan": context.obstacle("plan"), "chain": context.obstacle("analysis")}
+        rule = {"rules": "plan", "single": "direct", "static": "chain"}[self.workflow.style]
+        start = yield from context.decide("start", actions, rule)
         if start == "plan":
             yield from self._add_nodes("plan", {})
         elif start == "chain":
             self.plan = {tier: Node(tier, question, tier, TIERS[:index]) for index, tier in enumerate(TIERS[:2])}
-        desk.keep_for(*["synthesise"] * bool(self.plan))
+        context.reserve_for(*["synthesise"] * bool(self.plan))
         self.plan = self.plan or {"question": Node("question", question, "gathering")}
 
     def _add_nodes(self, role: str, values: dict[str, object]) -> Work[list[Node]]:
         room = self.settings["max_nodes"] - len(self.plan)
-        schema, check = plan_schema(self.pipeline, room), partial(check_plan, self.plan)
-        ask = partial(self.desk.ask, role, schema=schema, values=values | {"most": room}, check=check)
-        said = yield from self.desk.delegate(role, ask)
+        schema, check = plan_schema(self.workflow, room), partial(check_plan, self.plan)
+        ask = partial(self.context.ask, role, schema=schema, values=values | {"most": room}, check=check)
+        said = yield from self.context.delegate(role, ask)
         nodes = [Node(**fields) for fields in said.message["sub_questions"]] if said else []
         self.plan.update((node.id, node) for node in nodes)
         return nodes
 
     def _execute(self, node: Node) -> Work[Node | None]:
         """The node, if it has a new attempt. One that has an answer already may be left as it is."""
-        agents = self.pipeline.cast[node.agent_type]
+        agents = self.workflow.roles[node.agent_type]
         rule: str | None = ""
         if node.attempts:
             rank = agents.index(node.attempts[-1].agent)
             following = {"retry": agents[rank:], "escalate": agents[rank + 1 :]}.get(node.advice or "", ())
             rule = following[0] if following else None
-        attempt = yield from self.desk.delegate(
+        attempt = yield from self.context.delegate(
             node.agent_type,
             partial(self._attempt, node),
             rule=rule,
             optional=bool(node.attempts),
-            facts=facts_of(node, self.plan, self.pipeline),
+            facts=facts_of(node, self.plan, self.workflow),
         )
         if attempt is None:
             return None
@@ -115,43 +134,43 @@ class Vmao:
         if len(node.attempts) > 1:
             values = {"sub_question": node.question, "attempts": node.answer}
             schema = record(answer=self._answer_field(node))
-            said = yield from self.desk.consult(
-                "merge", schema, values, optional=True, facts=facts_of(node, self.plan, self.pipeline)
+            said = yield from self.context.consult(
+                "merge", schema, values, optional=True, facts=facts_of(node, self.plan, self.workflow)
             )
             node.merged = said.message["answer"] if said else None
         return node
 
     def _attempt(self, node: Node, agent: str) -> Work[Attempt | None]:
-        desk, seats = self.desk, self.pipeline.seats
+        context, seats = self.context, self.workflow.info
         given = [self.plan[name] for name in node.dependencies if node.context_from_deps and self.plan[name].attempts]
-        context = "".join(f"{other.question}\n{other.answer}\n\n" for other in given)
-        if agent in desk.pools:
-            step = yield from desk.run_pool(agent, context + node.question)
+        background = "".join(f"{other.question}\n{other.answer}\n\n" for other in given)
+        if agent in context.workflow.pools:
+            step = yield from context.run_pool(agent, background + node.question)
             return Attempt(agent, seats[step.agent].model, step.answer) if step and step.answer else None
         query = " ".join([node.question, *(other.answer[:_OTHERS] for other in given), *node.gaps])
-        material = yield from desk.look_up(agent, query)
+        material = yield from context.look_up(agent, query)
         passages = passages_of(material, seats[agent].tool)
         cites = {"sources": listing(one_of(list(passages)), len(passages))} if passages else {}
         schema = record(answer=self._answer_field(node), confidence=PERCENT, **cites)
         values = {
-            "context": context,
+            "context": background,
             "material": material or "(none)",
             "sub_question": node.question,
             "criteria": node.verification_criteria,
             "gaps": bullets(node.gaps),
         }
-        check = partial(check_answer, self.pipeline) if node.question == desk.question else None
-        said = yield from desk.ask(node.agent_type, agent, schema, values, check)
+        check = partial(check_answer, self.workflow) if node.question == context.question else None
+        said = yield from context.ask(node.agent_type, agent, schema, values, check)
         if said is None:
             return None
         cited = {label: passages[label] for label in said.message.get("sources", ())}
         return Attempt(agent, seats[agent].model, said.message["answer"], said.message["confidence"], cited)
 
     def _answer_field(self, node: Node) -> Schema:
-        return answer_field(self.pipeline) if node.question == self.desk.question else long_text(self.pipeline)
+        return answer_field(self.workflow) if node.question == self.context.question else long_text(self.workflow)
 
     def _verify(self, node: Node) -> Work[None]:
-        verifiers, seats = self.pipeline.cast["verify"], self.pipeline.seats
+        verifiers, seats = self.workflow.roles["verify"], self.workflow.info
         own = [name for name in verifiers if seats[name].model == node.attempts[-1].model]
         others = (other for other in self.plan.values() if other is not node and other.attempts)
         values = {
@@ -161,15 +180,15 @@ class Vmao:
             "evidence": "\n".join(node.sources.values()) or "(none)",
             "others": bullets(f"{other.question} {other.answer[:_OTHERS]}" for other in others),
         }
-        said = yield from self.desk.consult(
+        said = yield from self.context.consult(
             "verify",
             self._verdict,
             values,
-            rule=self.desk.usual_agent("verify", "verifier_below_strongest")
-            if self.pipeline.style == "rules"
+            rule=self.context.default_agent("verify", "verifier_below_strongest")
+            if self.workflow.style == "rules"
             else None,
             optional=True,
-            facts=facts_of(node, self.plan, self.pipeline),
+            facts=facts_of(node, self.plan, self.workflow),
             excluded=dict.fromkeys(own, "the executor's model") if self.settings["independent"] else None,
         )
         if said:
@@ -177,30 +196,30 @@ class Vmao:
 
     def _review(self, coverage: float, confidence: float, gain: float) -> Work[list[Node]]:
         """The nodes of the next iteration; none to synthesise."""
-        desk, settings, nodes = self.desk, self.settings, list(self.plan.values())
-        desk.facts["gain"] = 2 * gain if self.iterations > 1 else 0
-        doubtful = [node for node in nodes if node.advice != "accept" and not desk.obstacle(node.agent_type)]
+        context, settings, nodes = self.context, self.settings, list(self.plan.values())
+        context.facts["gain"] = 2 * gain if self.iterations > 1 else 0
+        doubtful = [node for node in nodes if node.advice != "accept" and not context.obstacle(node.agent_type)]
         gaps = [gap for node in nodes for gap in node.gaps]
         limit = "iteration limit" if self.iterations >= settings["max_iterations"] else None
-        limit = limit or (desk.obstacle("gathering") and desk.obstacle("analysis"))
+        limit = limit or (context.obstacle("gathering") and context.obstacle("analysis"))
         no_retry = limit or (None if doubtful else "nothing to retry")
-        no_room = limit or ("node limit" if len(nodes) >= settings["max_nodes"] else desk.obstacle("extend"))
+        no_room = limit or ("node limit" if len(nodes) >= settings["max_nodes"] else context.obstacle("extend"))
         actions = {"synthesise": None, "retry": no_retry, "extend": no_room, "retry and extend": no_retry or no_room}
 
         met = self._condition_met(coverage, confidence, gain) or limit
         wanted = ["retry"] * any(map(self._rules_retry, doubtful)) + ["extend"] * bool(gaps)
-        rule = [] if met or not wanted or self.pipeline.style != "rules" else [" and ".join(wanted), *wanted]
-        action = yield from desk.decide("review", actions, *rule, "synthesise")
+        rule = [] if met or not wanted or self.workflow.style != "rules" else [" and ".join(wanted), *wanted]
+        action = yield from context.decide("review", actions, *rule, "synthesise")
         due = doubtful if "retry" in action else []
         if "extend" in action:
-            desk.keep_for("synthesise")
+            context.reserve_for("synthesise")
             asked = bullets(f"{node.id}: {node.question}" for node in nodes)
             due = due + (yield from self._add_nodes("extend", {"plan": asked, "gaps": bullets(gaps)}))
         self.stopped = met or ("the policy's choice" if rule and action == "synthesise" else "nothing more to do")
         return due
 
     def _rules_retry(self, node: Node) -> bool:
-        strongest = bool(node.attempts) and node.attempts[-1].agent == self.pipeline.cast[node.agent_type][-1]
+        strongest = bool(node.attempts) and node.attempts[-1].agent == self.workflow.roles[node.agent_type][-1]
         return node.advice == "retry" or (node.advice == "escalate" and not strongest)
 
     def _condition_met(self, coverage: float, confidence: float, gain: float) -> str | None:

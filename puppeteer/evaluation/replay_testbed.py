@@ -1,0 +1,103 @@
+"""A recorded pool's test tasks and baselines. The baselines are tuned on all the other tasks."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from puppeteer.evaluation.accounts import Account, recorded_account
+from puppeteer.evaluation.baselines.fixed import Oracle, one_shot, random_policy
+from puppeteer.evaluation.baselines.tuning import Tuner
+from puppeteer.evaluation.diagnostics import swayed
+from puppeteer.evaluation.trial import ABSTAINING, CASCADE, ORACLE, THRESHOLD, Baseline, Incomparable, Trial
+from puppeteer.rollout.play import Outcomes, Policy, play, play_policy
+from puppeteer.rollout.prepare import agent_means, question_hashes
+from puppeteer.rollout.replay import Replay
+from puppeteer.router import Router
+from puppeteer.router.workflows.pool.cascade import Cascade
+from puppeteer.router.workflows.pool.state import stop_with
+from puppeteer.router.workflows.protocol import Choose
+
+
+def held_out(replay: Replay, trained_on: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[str, int]]:
+    """The tasks to tune baselines on, the tasks to compare on, and how many test tasks are left out for what reason."""
+    tuning, covered = replay.tasks("train", "validation", covered=True), replay.tasks("test", covered=True)
+    group = replay.recorded.tasks["group"].to_numpy()
+    seen = np.isin(question_hashes(replay.recorded, np.arange(len(group))), trained_on)
+    tasks = covered[~np.isin(group[covered], group[seen])]
+    left_out = {"not fully recorded": len(replay.tasks("test")) - len(covered), "trained on": len(covered) - len(tasks)}
+    if not len(tuning) or (left_out["not fully recorded"] and not len(covered)):
+        calls = np.bincount(replay.recorded.steps["agent"].to_numpy(), minlength=len(replay.pool.agents))
+        rarest = replay.pool.agents[int((calls / replay.pool.call_limits).argmin())]
+        raise Incomparable(
+            f"no {'test' if len(tuning) else 'train or validation'} task has a call by every agent, so policies cannot "
+            f"be compared; record all agents on a random sample of tasks, or remove rare ones such as {rarest}"
+        )
+    if not len(covered):
+        raise Incomparable("there are no test tasks to compare policies on; add some, or train with folds=5")
+    if not len(tasks):
+        raise Incomparable("the router has been trained on every test task, so compare policies on other tasks")
+    return tuning, tasks, left_out
+
+
+class ReplayTestbed:
+    def __init__(self, router: Router, replay: Replay, decline: bool = False, fitted: Replay | None = None) -> None:
+        """`fitted` is the same recording with estimates fitted on its training tasks, if `replay` is not that."""
+        self.router, self.replay, self.decline, self._fitted = router, replay, decline, fitted or replay
+        self.pool, self.recorded = replay.pool, replay.recorded
+        self._tuning, self.tasks, self.left_out = held_out(replay, router.trained_on)
+        self.watched, self.tuned_on, self._fixed = len(self.tasks), len(self._tuning), cache(self._play_cascade)
+
+    def weights(self, wanted: Sequence[float]) -> list[float]:
+        return list(wanted)
+
+    def play(self, choose: Choose | None, weight: float, watched: bool = False) -> Outcomes:
+        weight = self.router.checked_weight(weight)
+        return play_policy(self.replay, self.router.workflow, choose, self.tasks, weight, decline=self.decline)
+
+    def baselines(self, weights: Sequence[float]) -> Iterator[Baseline]:
+        pool, tuner = self.pool, Tuner(self._fitted, self._tuning)
+        cascades = tuner.cascades(weights)
+        tuned = {
+            CASCADE: cascades,
+            THRESHOLD: tuner.threshold_cascades(weights, cascades),
+            "best single": [tuner.best_single(weight) for weight in weights],
+            "majority vote": [tuner.majority_vote(weight) for weight in weights],
+        }
+        for name, chosen in tuned.items():
+            yield Baseline(name, list(map(self._fixed, chosen)), [cascade.describe(pool) for cascade in chosen])
+        worth = [tuner.utility(cascade, weight) > 0 for cascade, weight in zip(cascades, weights, strict=True)]
+        if self.decline and not all(worth):  # a router could otherwise win just by declining to answer
+            idle = self._play(lambda episodes, _: stop_with(pool, np.full(len(episodes), -1)))
+            yield Baseline(
+                ABSTAINING, [self._fixed(one) if pays else idle for one, pays in zip(cascades, worth, strict=True)]
+            )
+        yield Baseline("one-shot", [self._play(one_shot(pool), weight) for weight in weights])
+        yield Baseline("random", [self._play(random_policy(0))] * len(weights))
+        for index, agent in enumerate(pool.agents):
+            yield Baseline(f"single:{agent}", [self._fixed(tuner.single(index, weight)) for weight in weights])
+        oracle = Oracle(self.replay, self.tasks, self.decline)
+        yield Baseline(ORACLE, [self._play(oracle.at(weight), weight) for weight in weights])
+
+    def reference(self) -> tuple[str, Outcomes]:
+        train = self.replay.tasks("train")
+        best = agent_means(self.pool, self.recorded, train if len(train) else self._tuning)["agent"][0]
+        return self.pool.agents[best], self._fixed(Cascade((best,)))
+
+    def swayed(self, choose: Choose | None, weight: float, played: Outcomes) -> np.ndarray | None:
+        start = self.replay.start(self.tasks, self.router.checked_weight(weight), decline=self.decline)
+        return swayed(self.replay, partial(self.router.workflow.act, choose), start, played)
+
+    def account(self, weight: float, played: Outcomes, at: int, task: int) -> Account | None:
+        return recorded_account(self.recorded, self.pool.agents, played, at, task)
+
+    def facts(self, trial: Trial) -> dict[str, Any]:
+        return {"decline": self.decline}
+
+    def _play(self, policy: Policy, weight: float = 1.0) -> Outcomes:
+        return play(self.replay, policy, self.replay.start(self.tasks, weight, decline=self.decline))
+
+    def _play_cascade(self, cascade: Cascade) -> Outcomes:
+        replay = self._fitted
+        return play(replay, partial(cascade.act, replay.pool, replay.estimates), replay.start(self.tasks, 1.0))
