@@ -42,6 +42,8 @@ class Settings(Section):
     """Agents not to call, such as [large,judge]."""
     paths: Annotated[int, Field(ge=1, le=MAX_PATHS)] | None = None
     """Parallel paths; by default, as many as in training."""
+    decline: bool = False
+    """Lets a pool's router give no answer where it expects none to be worth its cost."""
 
 
 def run(settings: Settings) -> None:
@@ -84,7 +86,12 @@ def _begin(
     from puppeteer.recording.estimate import episode_cost
 
     router = repriced.router
-    conditions = {"cost_weight": weight, "budget": settings.budget, "unavailable": settings.unavailable}
+    conditions = {
+        "cost_weight": weight,
+        "budget": settings.budget,
+        "unavailable": settings.unavailable,
+        "decline": settings.decline,
+    }
     if router.workflow.kind == "pool":
         costs = router.workflow.estimates.mean_cost * [repriced.factors.get(agent, 1) for agent in router.agents]
         estimate = float(costs.sum()) * router.workflow.cost_unit * (settings.paths or router.workflow.pool.paths)
@@ -95,6 +102,7 @@ def _begin(
 
 
 def _account(episode: "Episode", spent: float, simulated: bool) -> str:
+    from puppeteer.rollout.live import why_no_call
     from puppeteer.router.workflows.pipeline.episode import PipelineEpisode
 
     lines, chosen = [], episode.answered_by
@@ -114,5 +122,5 @@ def _account(episode: "Episode", spent: float, simulated: bool) -> str:
     elif episode.steps:
         lines.append("No answer: no reply held one that the router would return.")
     else:
-        lines.append("No answer: no call was within the budget and worth its cost; raise budget, or lower cost_weight.")
+        lines.append(f"No answer: {why_no_call(episode)}.")
     return printable("\n".join(lines))

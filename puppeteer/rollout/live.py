@@ -14,7 +14,7 @@ from puppeteer.router import Call, Episode, Router, Step
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.running import ReadAhead, read_ahead, run_episode
 
-__all__ = ["agents_for", "answer", "router_for", "run_episode", "together"]
+__all__ = ["agents_for", "answer", "router_for", "run_episode", "together", "why_no_call"]
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +43,16 @@ def agents_for(router: Router, env: Environment) -> dict[str, Agent]:
                 f"the router was trained with {reads} and {router.workflow.pool.extractor}"
             )
     return agents
+
+
+def why_no_call(episode: Episode) -> str:
+    """The cause and the fix, for an episode that ended before any call."""
+    if episode.conditions.decline:
+        return (
+            "no call was available, within the budget and worth its cost; "
+            "raise budget, lower cost_weight, or turn decline off"
+        )
+    return "no agent was available and within the budget; raise budget, or name fewer in unavailable"
 
 
 async def answer(

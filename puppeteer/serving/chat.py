@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeFloat, PositiveInt
 
 from puppeteer.export.live import Answered
+from puppeteer.rollout.live import why_no_call
 from puppeteer.router import Step
 from puppeteer.router.answers.passages import without_thoughts
 from puppeteer.router.messages import Message
@@ -44,6 +45,7 @@ class Conditions(BaseModel):
     cost_weight: NonNegativeFloat | None = None
     budget: NonNegativeFloat | None = None
     unavailable: Annotated[list[str], Field(fail_fast=True)] | None = None
+    decline: bool | None = None
 
     def within(self, settings: ServeSettings) -> dict[str, Any]:
         """The arguments of the router's `start`."""
@@ -51,6 +53,7 @@ class Conditions(BaseModel):
             "cost_weight": settings.cost_weight if self.cost_weight is None else self.cost_weight,
             "budget": min((cap for cap in (self.budget, settings.budget) if cap is not None), default=None),
             "unavailable": self.unavailable or (),
+            "decline": settings.decline if self.decline is None else self.decline,
         }
 
 
@@ -133,8 +136,7 @@ def completion(answered: Answered, name: str, fallback: Step | None) -> dict[str
         **({"audit": episode.audit} if isinstance(episode, PipelineEpisode) else {}),
     }
     if not episode.steps:
-        why = "no call was available, within the budget and worth its cost; raise budget, or lower cost_weight"
-        raise ApiError(400, "no_call", why, "budget")
+        raise ApiError(400, "no_call", why_no_call(episode), "budget")
     if not (shown := chosen or fallback):
         raise ApiError(422, "no_answer", "no agent gave an answer to return", usage=usage, puppeteer=account)
     message = {"role": "assistant", "content": without_thoughts(shown.text).strip(), "refusal": None}

@@ -26,6 +26,8 @@ class ServeSettings(Section):
     """For requests that give none; 0.05 by default."""
     budget: NonNegativeFloat | None = None
     """The most that one request may cost, in the prices' unit. A request can lower it, but not raise it."""
+    decline: bool = False
+    """For requests that do not say: lets a pool's router give no answer where it expects none to be worth its cost."""
     max_spend: PositiveFloat | None = None
     """The most that all requests together may cost until the server stops. Paid models need it."""
     ignore: tuple[str, ...] = ()

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from puppeteer.cli.main import main
 from puppeteer.export import live
 from scripts.loopback import HANG, Raw, error
 from tests.export.pool import DIFFERING, QUESTION, by_model, functions
@@ -105,3 +106,19 @@ def test_half_a_line_left_by_a_kill_does_not_spoil_the_next(cascade, pool_env, t
     (log := tmp_path / "episodes.jsonl").write_text('{"answer": "1"}\n' * whole + '{"question": "' + "so " * 50_000)
     live.run(cascade, pool_env, QUESTION, max_spend=5, record=tmp_path)
     assert [json.loads(line)["answer"] for line in log.read_text().splitlines()] == ["1"] * whole + ["5555"]
+
+
+def test_a_router_declines_only_where_the_user_lets_it(router, pool_env, tmp_path, capsys):
+    bias = router.network["preference_bias"].copy()
+    bias[router.layout.actions.index("no answer")] = 1000
+    (reluctant := router.changed(network={**router.network, "preference_bias": bias})).save(
+        saved := tmp_path / "router"
+    )
+    assert live.run(reluctant, pool_env, QUESTION, max_spend=9).answer
+    assert not live.run(reluctant, pool_env, QUESTION, max_spend=9, decline=True).steps
+    for default in (False, True):
+        with served(saved, pool_env, decline=default) as client:
+            statuses = [client.post(CHAT, json=asked(decline=choice)).status_code for choice in (None, False, True)]
+        assert statuses == [400 if default else 200, 200, 400]
+        main(["ask", f"router={saved}", f"env={pool_env}", "question=Which?", "max_spend=9", f"decline={default}"])
+        assert ("turn decline off" in capsys.readouterr().out) == default

@@ -48,6 +48,13 @@ def test_live_ask_and_serve_leave_models_that_have_become_dear(router, tmp_path)
     assert [body["model"] for body in models.bodies] == ["dear"] * 3
 
 
+def test_remembered_prices_show_any_change(router, tmp_path):
+    then = {"input": 10, "output": 40, "prompt_tokens": 1000, "completion_tokens": 250}
+    router = router.changed(prices={"left": then, "right": then, "dear": {"call": 1}})
+    env = priced(tmp_path, left={"input": 10, "output": 44}, right={"input": 10, "output": 40})
+    assert follow_prices(router, load_environment(env)).factors == {"left": pytest.approx(1.05)}
+
+
 def test_a_recording_shows_which_prices_have_changed(readers_router, readers_env, tmp_path):
     assert follow_prices(readers_router, readers_env).factors == {}
     # A bound on the price alone could not see this change.
