@@ -47,7 +47,7 @@ def create_app(
             raise ApiError(404, "no_agents", "this server was started without env=, so it offers only /v1/decide")
         asked = chat.ChatRequest.model_validate_json(await read_body(request, settings.max_bytes))
         asked.check(settings)
-        if asked.token_cap(settings) and not isinstance(router, Router):
+        if asked.token_cap(settings) and router.workflow.kind != "pool":
             why = "a pipeline's answer is built from many replies, so max_tokens cannot bound it; give a budget, or "
             raise ApiError(400, "unsupported_parameter", why + "start the server with it in ignore=[...]", "max_tokens")
         work = asyncio.create_task(answer(service, repriced.start(asked.question, **asked.within(settings)), asked))
@@ -101,7 +101,7 @@ async def _no_route(_: Request, error: Exception) -> Response:
 
 def _unread(service: Service, episode: Episode) -> Step | None:
     """The last reply of a pool's solver in which no answer was found: small talk, say, or one that was cut off."""
-    if not isinstance(service.router, Router):
+    if service.router.workflow.kind != "pool":
         return None
     return next((step for step in episode.steps[::-1] if not step.answer and service.agents[step.agent].answers), None)
 

@@ -1,6 +1,8 @@
 import pytest
 
-from puppeteer.router.workflows.pool.cascade import Cascade, CascadeRouter
+from puppeteer import Router
+from puppeteer.router.workflows.pool.cascade import Cascade
+from puppeteer.router.workflows.pool.workflow import PoolWorkflow
 from scripts.loopback import Loopback
 from tests.export.pool import by_model, write_pool
 
@@ -8,9 +10,8 @@ from tests.export.pool import by_model, write_pool
 @pytest.fixture(scope="session")
 def cascade(two_cheap):
     """Asks left and right, and dear if they differ; at a high cost weight, only left."""
-    pool = two_cheap.pool
-    rules = ((0.05, Cascade(pool, (0, 1, 2), 2)), (0.4, Cascade(pool, (0,))))
-    return CascadeRouter(pool, two_cheap.estimates, {}, (0.007, 0.4), cascades=rules)
+    rules = ((0.05, Cascade((0, 1, 2), 2)), (0.4, Cascade((0,))))
+    return Router(PoolWorkflow(two_cheap.pool, two_cheap.estimates, cascades=rules), weight_range=(0.007, 0.4))
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,7 @@ THREAD = {"configurable": {"thread_id": "1"}}
 
 @pytest.mark.parametrize("paths", [1, 3])
 def test_a_graph_goes_as_the_router_does(router, paths):
-    router = replace(router, pool=replace(router.pool, paths=paths))
+    router = router.with_workflow(pool=replace(router.workflow.pool, paths=paths))
     episode = router.run(QUESTION, functions(expected := []), cost_weight=0.1)
     state = build_graph(router, functions(called := [])).invoke({"question": QUESTION, "cost_weight": 0.1})
     assert sorted(called) == sorted(expected)
@@ -30,10 +30,10 @@ def test_async_nodes_and_names_that_langgraph_refuses(cascade):
     async def agent(call):
         return f"{call.messages[0]['content']} 7"
 
-    named = replace(cascade, pool=replace(cascade.pool, agents=("llama3:8b", "a|b", "answer")))
+    named = cascade.with_workflow(pool=replace(cascade.workflow.pool, agents=("llama3:8b", "a|b", "answer")))
     state = asyncio.run(build_graph(named, dict.fromkeys(named.agents, agent)).ainvoke({"question": "Which?"}))
     assert state["reply"] == "Which? 7"
-    twins = replace(cascade, pool=replace(cascade.pool, agents=("a:b", "a|b", "c")))
+    twins = cascade.with_workflow(pool=replace(cascade.workflow.pool, agents=("a:b", "a|b", "c")))
     with pytest.raises(PuppeteerError, match="one node's name"):
         build_graph(twins, dict.fromkeys(twins.agents, agent))
 

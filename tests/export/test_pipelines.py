@@ -78,8 +78,8 @@ def test_a_network_exports_without_the_folders_of_local_models(env, tmp_path):
     rules, rng = rules_router(env), np.random.default_rng(0)
     shapes = RowScorer(rules.layout, 8).arrays()
     network = {name: rng.normal(0, 0.3, array.shape).astype(np.float32) for name, array in shapes.items()}
-    seats = {name: replace(seat, model=f"/private/{seat.model}") for name, seat in rules.pipeline.seats.items()}
-    router = rules.changed(network=network, weight_range=(0.01, 0.4), pipeline=replace(rules.pipeline, seats=seats))
+    seats = {name: replace(seat, model=f"/private/{seat.model}") for name, seat in rules.workflow.info.items()}
+    router = rules.changed(network=network, weight_range=(0.01, 0.4)).with_workflow(info=seats)
     assert standalone.export(router, tmp_path).episodes == 20
     assert "private" not in (tmp_path / "router.json").read_text()
     assert json.loads((tmp_path / "vectors.json").read_text())["names"]["actions"] == list(rules.layout.actions)

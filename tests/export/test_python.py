@@ -51,8 +51,8 @@ def test_an_agent_that_raises_is_done_without_and_its_message_is_not_logged(casc
 def test_parallel_paths_call_at_the_same_time(cascade):
     both = threading.Barrier(2, timeout=30)
     meeting = dict.fromkeys(["left", "right"], lambda call: (both.wait(), "7")[1])
-    single_step = replace(cascade, pool=replace(cascade.pool, max_steps=1))
-    single_step = replace(single_step, cascades=((0.05, Cascade(single_step.pool, (0, 1))),))
+    single_step = cascade.with_workflow(pool=replace(cascade.workflow.pool, max_steps=1))
+    single_step = single_step.with_workflow(cascades=((0.05, Cascade((0, 1))),))
     assert sorted(agents_of(single_step.run(QUESTION, functions(**meeting), paths=2))) == ["left", "right"]
 
 
@@ -114,7 +114,7 @@ def test_a_damaged_state_is_refused(cascade, damage, message):
 
 
 def test_a_decision_is_explained(router, cascade):
-    episode = router.start(QUESTION, 0.05, budget=0.5, unavailable="right")
+    episode = router.start(QUESTION, 0.05, budget=0.5, unavailable="right", decline=True)
     episode.observe("left", "7")
     first, second = episode.explain()
     assert first.action == max(first.probabilities, key=first.probabilities.get) == "call left"
@@ -124,7 +124,9 @@ def test_a_decision_is_explained(router, cascade):
     assert first.masked["answer of step 1"] == "no such step yet"
     assert (second.action, second.masked["call left"]) == ("answer of step 1", "out of calls")
 
-    last = cascade.run(QUESTION, functions(left=lambda call: "Pass.", right=lambda call: "5555")).explain()[-1]
+    last = cascade.run(
+        QUESTION, functions(left=lambda call: "Pass.", right=lambda call: "5555"), decline=True
+    ).explain()[-1]
     assert last.probabilities == {"answer of step 2": 1, "no answer": 0}
     assert last.masked["answer of step 1"] == "the step gave no answer"
     assert last.masked["answer of step 3"] == "same as an earlier answer"
@@ -132,7 +134,7 @@ def test_a_decision_is_explained(router, cascade):
 
 def test_a_cascade_decides_alike_in_a_batch_and_after_loading(cascade, cascade_folder, two_cheap):
     loaded = Router.load(cascade_folder)
-    assert loaded.cascades == cascade.cascades
+    assert loaded.workflow.cascades == cascade.workflow.cascades
     assert {len(calls) for calls in pools.agents_called(two_cheap, pools.on_test(two_cheap, loaded, 0.1))} == {2, 3}
     assert {len(calls) for calls in pools.agents_called(two_cheap, pools.on_test(two_cheap, loaded, 0.2))} == {1}
 

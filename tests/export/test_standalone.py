@@ -15,6 +15,7 @@ from onnx.reference import ReferenceEvaluator
 import puppeteer.router
 from puppeteer import PuppeteerError, Router
 from puppeteer.cli.main import main
+from puppeteer.evaluation.replay_testbed import ReplayTestbed
 from puppeteer.evaluation.trial import run_trial
 from puppeteer.export import cases, standalone
 from puppeteer.export.card import card
@@ -94,14 +95,14 @@ def test_it_holds_no_task_no_hash_of_one_and_no_path(exported, router, two_cheap
 def test_the_card_has_the_pool_the_figures_and_the_command(exported, router, two_cheap, two_cheap_env):
     text, outcomes = (exported / "CARD.md").read_text("utf-8"), pools.on_test(two_cheap, router, 0.1)
     assert "| dear | task | 1 | 1 |" in text
-    assert f"| 0.1 | {outcomes.score.mean():.4g} | {outcomes.cost.mean() * router.pool.cost_unit:.4g} |" in text
+    assert f"| 0.1 | {outcomes.score.mean():.4g} | {outcomes.cost.mean() * router.workflow.cost_unit:.4g} |" in text
     assert "The router wins." in text
     assert f"    puppeteer train env={two_cheap_env.name} seed=3\n" in text
     assert f"repeated {40 + 4 * len(outcomes.score)} of" in text
 
 
 def test_the_card_keeps_names_as_text_and_gives_prices(cascade, pool_env):
-    hostile = replace(cascade, pool=replace(cascade.pool, agents=("left", "<b>|[x](y)\n#", "dear")))
+    hostile = cascade.with_workflow(pool=replace(cascade.workflow.pool, agents=("left", "<b>|[x](y)\n#", "dear")))
     text = card(hostile, Agreement(1, 0, 0), load_environment(pool_env), None, None, 0, [])
     assert r"| \<b\>\|\[x\](y) # | task |" in text
     assert "| call 0.02 |" in text
@@ -137,7 +138,7 @@ def test_the_check_notices_other_decisions_and_the_trainers_libraries(exported, 
 
 
 def test_nothing_is_written_if_the_check_fails(cascade, tmp_path, monkeypatch):
-    other = cases.made_up(replace(cascade, cascades=cascade.cascades[1:]))
+    other = cases.made_up(cascade.with_workflow(cascades=cascade.workflow.cascades[1:]))
     monkeypatch.setattr(cases, "made_up", lambda router: other)
     with pytest.raises(PuppeteerError, match="nothing was exported: the copy decided otherwise"):
         standalone.export(cascade, tmp_path / "out")
@@ -149,7 +150,7 @@ def test_the_tuned_cascade_replaces_an_earlier_export(exported, router, two_chea
     (out / "mine.txt").write_text("kept")
     standalone.export(router, out, two_cheap_env, "cascade")
     shipped = Router.load(out)
-    evaluated = run_trial(router, two_cheap, [0.1]).outcomes["cascade"][0]
+    evaluated = run_trial(router, ReplayTestbed(router, two_cheap), [0.1]).outcomes["cascade"][0]
     np.testing.assert_equal(vars(pools.on_test(two_cheap, shipped, 0.1)), vars(evaluated))
     assert (out / "mine.txt").exists()
     assert not (out / "network.onnx").exists()
