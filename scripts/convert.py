@@ -7,7 +7,7 @@ from pathlib import Path
 
 from puppeteer.recording.importing import Imported, import_calls
 from puppeteer.router.errors import PuppeteerError
-from scripts.sources import math_roles, mixed, mmlu_pro, routellm_gsm8k
+from scripts.sources import debate, math_roles, mixed, mmlu_pro, routellm_gsm8k, thinking, verified_math
 from scripts.sources.source import GITHUB, complete, from_folder, from_web
 
 SOURCES = {
@@ -15,6 +15,10 @@ SOURCES = {
     "mmlu-pro": mmlu_pro.SOURCE,
     "mixed": mixed.SOURCE,
     "routellm-gsm8k": routellm_gsm8k.SOURCE,
+    "facts": thinking.FACTS,
+    "reasoning": thinking.REASONING,
+    "verified-math": verified_math.SOURCE,
+    "debate": debate.SOURCE,
 }
 
 

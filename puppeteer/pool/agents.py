@@ -72,9 +72,11 @@ class Agent:
             values |= {"answer": read[-1].answer or "", "draft": shown[-1][1]}
         messages = self.role.render(values)
         parts, cost, tokens, sampling = [], 0.0, 0, self.sampling
+        written = 0
         if self.spec.model:
             last = yield self.spec.model, Request(self.model_name, messages, sampling, sample)
             parts, cost, tokens = [last.text], self.price.of(last), last.tokens
+            written = last.completion_tokens
         else:
             last = Reply(messages[-1]["content"])
         if self.tool and last.finish == "stop":
@@ -86,9 +88,10 @@ class Agent:
                 last = yield self.spec.model, Request(self.model_name, messages, sampling, sample)
                 parts.append(last.text)
                 cost, tokens = cost + self.price.of(last), tokens + last.tokens
+                written += last.completion_tokens
         # The last number of a cut-off reply or of a traceback is not an answer.
         answer = extract(self.extractor, last.text) if self.answers and last.finish == "stop" else None
-        return Step(self.name, "\n".join(parts), answer, cost, tokens)
+        return Step(self.name, "\n".join(parts), answer, cost, tokens, written or None)
 
 
 def _response_format(name: str, schema: dict[str, Any]) -> dict[str, Any]:

@@ -23,7 +23,9 @@ _RESERVED = {*_SAMPLING, "model", "messages", "max_completion_tokens", "n", "n_p
 class AgentSpec(Section):
     model: str | None = None  # none for a tool on its own, which is given the role's last message
     role: str | None = None  # a file of prompts/, without .yaml, or a built-in role
-    reads: Literal["task", "latest", "steps"] = "task"  # the task alone, the latest answer, or the last k steps
+    # The task alone, the latest answer, the last k steps, or the calls that imported logs say it read.
+    reads: Literal["task", "latest", "steps", "logged"] = "task"
+    gives: Literal["answer", "verdict"] = "answer"  # a checker gives a verdict on the one draft that it reads
     tool: str | None = None  # python, or a key of `tools`; it is given the model's reply
     then: str | None = None  # a role in which the model reads the tool's $output and answers
     calls: PositiveInt = 1  # per episode; an agent that reads only the task gives a new sample each time
@@ -104,7 +106,7 @@ def conflicts(sections: Mapping[str, Any]) -> Iterator[str]:
     for name, agent in agents.items():
         if agent:
             yield from (f"agents.{name}: {text}" for text in _agent_conflicts(agent, models, tools, logged))
-    if agents and all(agent and agent.reads != "task" for agent in agents.values()):
+    if agents and all(agent and agent.reads not in ("task", "logged") for agent in agents.values()):
         yield "agents: none reads the task alone, so none could go first"
     if (tasks := sections.get("tasks")) and tasks.judge_model and models:
         if tasks.judge_model not in models:
@@ -187,8 +189,10 @@ def _agent_conflicts(
             yield "models of kind log go with `outcomes`, and all others with `tasks`"
         if agent.extra and model.kind not in ("openai", "vllm"):
             yield f"`extra` is sent to a server, and a model of kind {model.kind} has none"
-    if logged and (agent.reads != "task" or agent.tool):
-        yield "logs do not say which draft a call read or what it ran, so leave out `reads` and `tool`"
+    if logged and (agent.reads not in ("task", "logged") or agent.tool):
+        yield "imported calls read what their logs say and run nothing, so keep `reads` and `tool` as imported"
+    if not logged and agent.reads == "logged":
+        yield "`reads: logged` goes with imported logs; choose from task, latest, steps"
 
 
 def _model_conflicts(models: Mapping[str, Any]) -> Iterator[str]:

@@ -11,7 +11,9 @@ import yaml
 from puppeteer.pool.environment import load_environment
 from puppeteer.pool.spec import EnvSpec
 from puppeteer.recording.importers import rows
+from puppeteer.recording.importers.reads import with_reads, with_verdicts
 from puppeteer.recording.importers.scoring import Scored, score_calls
+from puppeteer.recording.logged_steps import covered_tasks, replayable, usual_calls
 from puppeteer.recording.outcomes import SCHEMA, read_outcomes, write_outcomes
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.files import write_text
@@ -24,8 +26,6 @@ Prices = Mapping[str, Mapping[str, float]]  # by agent, as `price` in env.yaml
 
 OUTCOMES_FILE = "outcomes.parquet"
 MAX_CALLS = 32
-# Policies are compared on tasks that hold every call they could make, so a few stray repeats must not raise `calls`.
-_TASKS_WITH_SAMPLE = 0.9
 _HEADING = """\
 # Made by `puppeteer import`. Edit prices and `calls`, or remove agents, as you like.
 # A price is per million tokens, as in {input: 0.1, output: 0.4}; it applies to calls that were logged without a cost.
@@ -39,7 +39,7 @@ class Imported:
     folder: Path
     grader: str | None  # None if the logs' own scores were enough
     extractor: str | None
-    agents: pl.DataFrame  # agent, tasks, calls (per episode), accuracy, unanswered
+    agents: pl.DataFrame  # agent, tasks, calls (per episode), accuracy, unanswered, approved, reads
     tasks: dict[str, int]  # by split
     covered: dict[str, int]  # by split: the tasks that hold every call that a policy could make
     notes: tuple[str, ...]
@@ -54,8 +54,9 @@ class Imported:
                 f"{self.folder}: {total:,} tasks ({_by_split(self.tasks)}); scores from {scores}, answers {answers}.",
                 f"{'agent':<{width}}  coverage  calls  accuracy  no answer",
                 *(
-                    f"{agent:<{width}}  {tasks / total:>8.1%}  {calls:>5}  {accuracy:>8.1%}  {unanswered:>9.1%}"
-                    for agent, tasks, calls, accuracy, unanswered in self.agents.rows()
+                    f"{agent:<{width}}  {tasks / total:>8.1%}  {calls:>5}  "
+                    + (f"{accuracy:>8.1%}  {unanswered:>9.1%}" if approved is None else f"approves {approved:.1%}")
+                    for agent, tasks, calls, accuracy, unanswered, approved, _ in self.agents.rows()
                 ),
                 f"Fully covered: {covered:,} of {total:,} tasks ({_by_split(self.covered)}).",
                 *self.notes,
@@ -91,15 +92,14 @@ def _import(table: Table, out: Path, grader: str | None, prices: Prices) -> Impo
     rows.check_columns(table)
     absent = [name for name in rows.OPTIONAL if name not in table.cells.columns]
     table = table.having(**dict.fromkeys(absent, pl.lit(None, pl.String)))
-    decimal_commas = has_decimal_commas(table, ["cost", "score"])
+    decimal_commas = has_decimal_commas(table, ["cost", "score", "verdict", "seconds"])
     table, task_notes = rows.with_tasks(table)
-    table = rows.with_costs(table, decimal_commas, "response" not in absent)
     table, sample_notes = rows.with_samples(table)
+    table = with_verdicts(with_reads(table), decimal_commas)
+    table = rows.with_costs(table, decimal_commas, "response" not in absent)
     if grader in (None, "number"):
         table = numeric_replies(table, decimal_commas)
     scored = score_calls(table, grader, "answer" not in absent, decimal_commas)
-    if "answer" not in absent:
-        rows.check_answers(scored.table)
     calls = scored.table.cells.select(SCHEMA.names()).cast(SCHEMA)
     agents = _agents(calls)
     if unknown := [name for name in prices if name not in agents["agent"]]:
@@ -122,11 +122,12 @@ def _import(table: Table, out: Path, grader: str | None, prices: Prices) -> Impo
 
 
 def _agents(calls: pl.DataFrame) -> pl.DataFrame:
-    held = calls.group_by("agent", "sample").len()
-    held = held.filter(pl.col("len") >= _TASKS_WITH_SAMPLE * pl.col("len").max().over("agent"))
-    depths = held.group_by("agent").agg(calls=pl.len().clip(upper_bound=MAX_CALLS))
+    """An agent that reads others keeps all its calls, since each may be the only one that read its draft."""
+    reads = (pl.col("reads").list.len() > 0).any()
+    usual = pl.col("agent").replace_strict(usual_calls(calls)).clip(upper_bound=MAX_CALLS)
+    most = pl.when(reads.over("agent")).then(pl.col("sample").max().over("agent") + 1).otherwise(usual)
     return (
-        calls.join(depths, on="agent", maintain_order="left")
+        calls.with_columns(calls=most)
         .filter(pl.col("sample") < pl.col("calls"))
         .group_by("agent", maintain_order=True)
         .agg(
@@ -134,15 +135,18 @@ def _agents(calls: pl.DataFrame) -> pl.DataFrame:
             calls=pl.col("calls").first(),
             accuracy=pl.col("score").mean(),
             unanswered=pl.col("answer").is_null().mean(),
+            approved=pl.col("verdict").mean(),
+            reads=reads,
         )
     )
 
 
 def _coverage(calls: pl.DataFrame, agents: pl.DataFrame) -> tuple[dict[str, int], dict[str, int]]:
     """By split, the tasks, and those of them that are fully covered."""
-    held = calls.select("task_id", "split", "agent", "sample").join(agents, on="agent")
-    tasks = held.group_by("task_id", "split").agg(full=(pl.col("sample") < pl.col("calls")).sum())
-    covered = tasks.filter(pl.col("full") == agents["calls"].sum())
+    most = dict(agents.select("agent", "calls").rows())
+    tasks = calls.select("task_id", "split").unique()
+    held = replayable(calls.select("task_id", "agent", "sample", "reads"), most)
+    covered = tasks.filter(pl.col("task_id").is_in(covered_tasks(held, most).implode()))
     every, full = ({split: int((part["split"] == split).sum()) for split in SPLITS} for part in (tasks, covered))
     return every, full
 
@@ -188,7 +192,12 @@ def _settings(scored: Scored, agents: pl.DataFrame, prices: Prices, unpriced: li
     return {
         "outcomes": {"path": OUTCOMES_FILE, "extractor": scored.extractor, "given_by": scored.given_by},
         "models": {name: {"kind": "log", **priced.get(name, {})} for name in agents["agent"]},
-        "agents": {name: {"model": name, "calls": calls} for name, calls in agents.select("agent", "calls").rows()},
+        "agents": {
+            row["agent"]: {"model": row["agent"], "calls": row["calls"]}
+            | ({"reads": "logged"} if row["reads"] else {})
+            | ({} if row["approved"] is None else {"gives": "verdict"})
+            for row in agents.rows(named=True)
+        },
     }
 
 

@@ -13,24 +13,30 @@ from puppeteer.router.files import replacing
 FORMAT_VERSION = 2
 _VERSION_KEY = "puppeteer_format"
 
+READS = pl.List(pl.Struct({"agent": pl.String, "sample": pl.Int32}))
 SCHEMA = pl.Schema(
     {
-        "task_id": pl.String,
-        "question": pl.String,
-        "split": pl.String,  # train, validation or test
-        "agent": pl.String,
-        "sample": pl.Int32,  # 0, 1, 2 ... within a task and agent, without gaps
-        "response": pl.String,
-        "answer": pl.String,  # canonical; null if the reply has none
-        "score": pl.Float64,
-        "cost": pl.Float64,  # null where the tokens and the model's price give it
-        "prompt_tokens": pl.Float64,
-        "completion_tokens": pl.Float64,
-        "estimated_tokens": pl.Boolean,  # whether the tokens were estimated from the text, as the log had none
-        "group": pl.String,  # as the log gave it, or null
+        "task_id": pl.String(),
+        "question": pl.String(),
+        "split": pl.String(),  # train, validation or test
+        "agent": pl.String(),
+        "sample": pl.Int32(),  # 0, 1, 2 ... within a task and agent, without gaps
+        "response": pl.String(),
+        "answer": pl.String(),  # canonical; null if the reply has none
+        "score": pl.Float64(),
+        "cost": pl.Float64(),  # null where the tokens and the model's price give it
+        "prompt_tokens": pl.Float64(),
+        "completion_tokens": pl.Float64(),
+        "estimated_tokens": pl.Boolean(),  # whether the tokens were estimated from the text, as the log had none
+        "group": pl.String(),  # as the log gave it, or null
+        "reads": READS,  # the calls of the same task that this one read, oldest first
+        "verdict": pl.Float64(),  # a checker's opinion of the one call that it read; its score is 0
+        "seconds": pl.Float64(),
     }
 )
-_ADDED_IN_FORMAT_2 = {"estimated_tokens": pl.lit(False), "group": pl.lit(None, pl.String)}
+_ADDED_IN_FORMAT_2 = {"estimated_tokens": pl.lit(False), "reads": pl.lit([], READS)} | {
+    name: pl.lit(None, SCHEMA[name]) for name in ("group", "verdict", "seconds")
+}
 
 
 def write_outcomes(path: Path, calls: pl.DataFrame) -> None:
@@ -46,10 +52,36 @@ def read_outcomes(path: Path, columns: list[str] | None = None) -> pl.DataFrame:
             raise PuppeteerError(f"{path} was not written by `puppeteer import`; import it first")
         if int(version) > FORMAT_VERSION:
             raise PuppeteerError(f"{path} has format {version}, newer than this release reads; upgrade Puppeteer")
-        calls = pl.scan_parquet(path, glob=False).with_columns(**_ADDED_IN_FORMAT_2 if int(version) == 1 else {})
+        calls = pl.scan_parquet(path, glob=False)
+        stored = calls.collect_schema()
+        calls = calls.with_columns(**{name: value for name, value in _ADDED_IN_FORMAT_2.items() if name not in stored})
         return calls.select(columns or SCHEMA.names()).collect()
     except (OSError, pl.exceptions.PolarsError) as error:
         raise PuppeteerError(f"cannot read the imported calls {path}: {error}") from error
+
+
+def rows_read(calls: pl.DataFrame) -> pl.Series:
+    """For each call, the positions in `calls` of those that it read; null stands for one that is not there."""
+    places = calls.select("task_id", "agent", "sample", "reads").with_row_index("at")
+    links = places.filter(pl.col("reads").list.len() > 0).select("task_id", "reads", reader="at")
+    links = links.explode("reads").unnest("reads")
+    links = links.join(places.drop("reads"), ["task_id", "agent", "sample"], "left", maintain_order="left")
+    read = links.group_by("reader").agg(read=pl.col("at").cast(pl.Int32))
+    return places.join(read, left_on="at", right_on="reader", how="left", maintain_order="left")["read"].fill_null([])
+
+
+def levels(read: pl.Series) -> pl.Series:
+    """The length of the longest chain of readers that ends in each call; null after a missing call or a circle."""
+    level = pl.zeros(len(read), pl.Int32, eager=True)
+    waiting = pl.DataFrame({"read": read}).with_row_index("at").filter(pl.col("read").list.len() > 0).explode("read")
+    level.scatter(waiting["at"], None)
+    while True:
+        found = waiting.with_columns(before=level.gather(waiting["read"]))
+        ready = found.group_by("at").agg(pl.col("before").max() + 1, whole=~pl.col("before").has_nulls())
+        if (ready := ready.filter("whole")).is_empty():
+            return level
+        level.scatter(ready["at"], ready["before"])
+        waiting = waiting.join(ready, "at", "anti")
 
 
 def mistakes_in_logs(sections: Mapping[str, Any], folder: Path) -> Iterator[str]:

@@ -10,11 +10,12 @@ import polars as pl
 
 from puppeteer.graders.calls import DECLINED, MARKER
 from puppeteer.models.types import Reply, Request
-from puppeteer.pool.agents import load_agents
+from puppeteer.pool.agents import Agent, load_agents
 from puppeteer.pool.backends import backend_terms
 from puppeteer.pool.environment import Environment
 from puppeteer.recording.branches import Branch, walk
-from puppeteer.recording.outcomes import read_outcomes
+from puppeteer.recording.logged_steps import covered_tasks, output_price, priced, replayable
+from puppeteer.recording.outcomes import read_outcomes, rows_read
 from puppeteer.recording.store import Store
 from puppeteer.router import Step
 from puppeteer.router.answers.agreement import respelled
@@ -29,12 +30,17 @@ STEP_SCHEMA = pl.Schema(
     {
         "task": pl.Int32(),  # a row of `tasks`
         "agent": pl.Int32(),  # in the order of env.yaml
-        "sample": pl.Int32(),
-        "read": pl.List(pl.Int32),  # the rows of the steps that this one read, oldest first
+        "sample": pl.Int32(),  # in logs, among the agent's calls on the task; else among its calls on the same input
+        "read": pl.List(pl.Int32),  # the rows of the steps that this one read, oldest first; they come earlier
         "text": pl.String(),
         "answer": pl.String(),
         "score": pl.Float64(),
         "cost": pl.Float64(),
+        "verdict": pl.Float64(),  # a checker's, which has no answer and scores 0; null too if it could not be read
+        "output_tokens": pl.Float64(),  # null if unknown
+        # The cost of one output token. Null unless the step is one model call whose tokens its server counted.
+        "output_price": pl.Float64(),
+        "seconds": pl.Float64(),  # null if unknown
     }
 )
 
@@ -48,6 +54,7 @@ class Recorded:
     calls: tuple[int, ...]  # how often each agent may be called in an episode
     extractor: str | None
     given_by: tuple[str, ...] = ()  # agents whose answers the extractor cannot read from the reply, such as a tool's
+    checkers: tuple[int, ...] = ()  # the agents that give verdicts
 
 
 def read_recorded(env: Environment) -> Recorded:
@@ -74,26 +81,20 @@ def _from_logs(env: Environment) -> Recorded:
     logs = logs.drop("question", "split").join(tasks.with_row_index("task").select("task", "task_id"), on="task_id")
     spellings = {text: respelled(env.spec.outcomes.extractor, text) for text in logs["answer"].drop_nulls().unique()}
     logs = logs.with_columns(pl.col("answer").replace(spellings))  # an earlier import may have stored 18.0
-    parts, calls = [], []
-    for index, (name, agent) in enumerate(env.spec.agents.items()):
-        rows = logs.filter((pl.col("agent") == name) & (pl.col("sample") < agent.calls))
-        if rows.is_empty():
-            raise PuppeteerError(f"{env.folder / 'env.yaml'}: the imported calls have none by the agent {name}")
-        cost, price = pl.col("cost"), env.spec.models[agent.model or ""].price
-        if rows["cost"].has_nulls():
-            if price is None:
-                raise PuppeteerError(
-                    f"{env.folder / 'env.yaml'}: the calls of {name} have tokens but no cost; "
-                    f"give models.{agent.model} a price such as {{input: 0.1, output: 0.4}}, per million tokens"
-                )
-            cost = cost.fill_null(price.of_tokens(pl.col("prompt_tokens"), pl.col("completion_tokens")))
-        calls.append(rows["sample"].n_unique())
-        parts.append(rows.with_columns(agent=index, read=pl.lit([], STEP_SCHEMA["read"]), text="response", cost=cost))
-    steps = pl.concat(parts).select(STEP_SCHEMA.names()).cast(STEP_SCHEMA).sort("task", "agent", "sample")
-    held = steps.group_by("task").len()
-    covered = pl.int_range(pl.len()).is_in(held.filter(pl.col("len") == sum(calls))["task"].to_list())
-    given_by = tuple(name for name in env.spec.agents if name in env.spec.outcomes.given_by)
-    return Recorded(tasks.with_columns(covered=covered), steps, tuple(calls), env.spec.outcomes.extractor, given_by)
+    most = {name: agent.calls for name, agent in env.spec.agents.items()}
+    logs = priced(env, replayable(logs, most)).sort("task", "level", "agent_index", "sample")
+    steps = logs.with_columns(
+        agent="agent_index", read=rows_read(logs), text="response", output_tokens="completion_tokens"
+    )
+    calls = dict(logs.group_by("agent", "task").len().group_by("agent").agg(pl.col("len").max()).rows())
+    return Recorded(
+        tasks.with_columns(covered=pl.col("task_id").is_in(covered_tasks(logs, calls).implode())),
+        steps.select(STEP_SCHEMA.names()).cast(STEP_SCHEMA),
+        tuple(calls[name] for name in most),
+        env.spec.outcomes.extractor,
+        tuple(name for name in most if name in env.spec.outcomes.given_by),
+        _checkers(env),
+    )
 
 
 def _from_store(env: Environment) -> Recorded:
@@ -106,17 +107,21 @@ def _from_store(env: Environment) -> Recorded:
     chunks = [pl.DataFrame(schema=STEP_SCHEMA)]
     row_of: dict[Branch, int] = {}
 
-    def stored(_: str, request: Request) -> Reply | None:
-        return store.get(request)
+    def stored(replies: list[Reply], _: str, request: Request) -> Reply | None:
+        if reply := store.get(request):
+            replies.append(reply)
+        return reply
 
     def take(task: Task, branch: Branch, read: Sequence[Step]) -> Step | None:
-        step = replay(agents[branch.agent].perform(task.question, read, branch.sample), stored)
-        score = replay(grader.scoring(task, step.answer), stored) if step else None
+        agent, replies = agents[branch.agent], list[Reply]()
+        step = replay(agent.perform(task.question, read, branch.sample), partial(stored, replies))
+        score = replay(grader.scoring(task, step.answer), partial(stored, [])) if step else None
         if step is None or score is None:
             return None
         row_of[branch] = _CHUNK * (len(chunks) - 1) + len(step_rows)
         rows = [row_of[earlier] for earlier in branch.read]
-        step_rows.append((len(covered), *branch[:2], rows, step.text, step.answer, score, step.cost))
+        outcome = step.text, step.answer, score, step.cost, step.verdict, step.output_tokens
+        step_rows.append((len(covered), *branch[:2], rows, *outcome, *_usage(agent, replies)))
         if len(step_rows) == _CHUNK:
             chunks.append(pl.DataFrame(step_rows, STEP_SCHEMA, orient="row"))
             step_rows.clear()
@@ -133,7 +138,20 @@ def _from_store(env: Environment) -> Recorded:
         tuple(agent.spec.calls for agent in agents),
         grader.extractor,
         tuple(agent.name for agent in agents if agent.gives_answer),
+        _checkers(env),
     )
+
+
+def _usage(agent: Agent, replies: Sequence[Reply]) -> tuple[float | None, float | None]:
+    """The price of a step's output tokens, and its latency."""
+    counted = not agent.tool and replies[0].completion_tokens and not replies[0].estimated
+    seconds = [reply.seconds for reply in replies if reply.seconds is not None]
+    timed = seconds and len(seconds) == len(replies)
+    return output_price(agent.price) if counted else None, sum(seconds) if timed else None
+
+
+def _checkers(env: Environment) -> tuple[int, ...]:
+    return tuple(index for index, agent in enumerate(env.spec.agents.values()) if agent.gives == "verdict")
 
 
 def replay(calls: Generator[tuple[str, Request], Reply, T], find: Callable[[str, Request], Reply | None]) -> T | None:

@@ -14,7 +14,7 @@ from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.task import id_of
 
 GITHUB = "https://raw.githubusercontent.com"
-CHARACTERS_PER_TOKEN = 4  # the sources hold no token counts
+CHARACTERS_PER_TOKEN = 4  # for the sources that hold no token counts
 
 Read = Callable[[str], bytes]  # a file, by its path in the source's repository
 Call = dict[str, Any]  # a row of the outcome table
@@ -67,11 +67,14 @@ def call(question: str, agent: str, prompt: str, reply: str, **others: Any) -> C
     } | others
 
 
+def reads(agent: str, *samples: int) -> list[dict[str, Any]]:
+    return [{"agent": agent, "sample": sample} for sample in samples]
+
+
 def complete(calls: Iterable[Call], agents: int) -> pl.DataFrame:
     """The first of duplicate questions, and only the questions that every agent answered."""
-    table = pl.DataFrame(calls, infer_schema_length=None).unique(
-        ["question", "agent"], keep="first", maintain_order=True
-    )
-    table = table.filter(pl.len().over("question") == agents)
+    table = pl.DataFrame([{"sample": 0} | row for row in calls], infer_schema_length=None)
+    table = table.unique(["question", "agent", "sample"], keep="first", maintain_order=True)
+    table = table.filter(pl.col("agent").n_unique().over("question") == agents)
     # With its own id, a question stays a task apart from one that differs only in white space.
     return table.with_columns(task_id=pl.col("question").map_elements(id_of, pl.String))

@@ -6,12 +6,16 @@ from puppeteer.recording.headroom import measure_headroom, share
 from puppeteer.recording.replay import STEP_SCHEMA, Recorded
 
 
+def steps(rows):
+    return pl.DataFrame([(*row, None, None, None, None) for row in rows], STEP_SCHEMA, orient="row")
+
+
 def recorded(scores, costs, splits=None, covered=True, critiques=()):
     """scores: [tasks, agents]. A critique is (task, the row that it read, its score), and costs 1."""
     rows = [(t, a, 0, [], "", "x", score, costs[a]) for t, row in enumerate(scores) for a, score in enumerate(row)]
     rows += [(task, len(costs), 0, [read], "", "x", score, 1) for task, read, score in critiques]
     tasks = pl.DataFrame({"split": splits or ["train"] * len(scores)}).with_columns(covered=covered)
-    return Recorded(tasks, pl.DataFrame(rows, STEP_SCHEMA, orient="row"), (), None)
+    return Recorded(tasks, steps(rows), (), None)
 
 
 def test_figures_worked_out_by_hand():
@@ -87,6 +91,6 @@ def test_a_guesser_among_options_is_no_headroom():
             for agent, (answers, cost) in enumerate([(good, 1), (guess, 0.01)])
         ]
         tasks = pl.DataFrame({"split": ["train"] * 70, "covered": True})
-        headroom = measure_headroom(Recorded(tasks, pl.DataFrame(rows, STEP_SCHEMA, orient="row"), (), "choice"))
+        headroom = measure_headroom(Recorded(tasks, steps(rows), (), "choice"))
         verdicts.append((headroom.verdict, headroom.agents[1].guesses))
     assert verdicts.count(("shows no useful", True)) >= 18

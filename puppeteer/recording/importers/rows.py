@@ -6,6 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from puppeteer.models.tokens import likely_tokens
+from puppeteer.recording.outcomes import rows_read
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.headers import mapping, meant_for
 from puppeteer.tasks.numbers import numbers
@@ -16,7 +17,10 @@ from puppeteer.tasks.task import id_of
 
 TOKENS = ("prompt_tokens", "completion_tokens")
 REQUIRED = ("question",)
-OPTIONAL = ("agent", "response", "gold", "score", "cost", *TOKENS, "task_id", "answer", "split", "sample", "group")
+OPTIONAL = (
+    *("agent", "response", "gold", "score", "cost", *TOKENS, "task_id", "answer", "split", "sample", "group"),
+    *("reads", "verdict", "seconds"),
+)
 MAX_AGENTS = 256
 _JSON_TEXT = r'^"([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"$'
 
@@ -82,14 +86,18 @@ def with_costs(table: Table, decimal_commas: bool, has_responses: bool) -> Table
     """Read costs and tokens as numbers. For an agent that has no cost at all, missing tokens are estimated."""
     fix = "give a number, or token counts and a price"
     table = numbers(table, "cost", decimal_commas, fix)
+    table = numbers(table, "seconds", decimal_commas, "give the call's latency as a number of seconds")
     for name in TOKENS:
         table = numbers(table, name, decimal_commas, "give a count")
     unknown = pl.col("cost").is_null() & pl.any_horizontal(pl.col(*TOKENS).is_null())
     table = table.having(estimated_tokens=unknown & pl.col("cost").is_null().all().over("agent") & has_responses)
     table.refuse(unknown & ~pl.col("estimated_tokens"), lambda _: f"cost is empty; {fix}")
     if table.cells["estimated_tokens"].any():
-        for name, text in zip(TOKENS, ("question", "response"), strict=True):
-            estimate = pl.Series([likely_tokens(cell or "") for cell in table.cells[text]])
+        asked, written = (
+            pl.Series([likely_tokens(cell or "") for cell in table.cells[text]]) for text in ("question", "response")
+        )
+        read = pl.Series([sum(written[row] for row in rows) for rows in rows_read(table.cells).to_list()])
+        for name, estimate in zip(TOKENS, (asked + read, written), strict=True):
             table = table.having(pl.col(name).fill_null(pl.when("estimated_tokens").then(estimate)))
     return table
 
@@ -136,12 +144,12 @@ def with_samples(table: Table) -> tuple[Table, list[str]]:
     """Number the calls of each task and agent from 0, in the order of `sample` and then of the rows."""
     table = numbers(table, "sample", False, "give a whole number, or leave it empty")
     # Without a sample number, equal rows may be two calls that gave one reply.
-    call = pl.struct("task_id", "agent", "sample", "response", "answer", "score")
-    cells = table.cells
+    call = pl.struct("task_id", "agent", "sample", "response", "answer", "score", "reads", "verdict")
+    cells = table.cells.with_columns(logged_sample="sample")
     if cells["sample"].is_not_null().any():
         cells = cells.filter(pl.col("sample").is_null() | call.is_first_distinct())
     dropped = table.cells.height - cells.height
     cells = cells.sort("sample", "row", nulls_last=True)
-    cells = cells.with_columns(sample=pl.col("row").cum_count().over("task_id", "agent") - 1).sort("row")
+    cells = cells.with_columns(sample=pl.int_range(pl.len(), dtype=pl.Int32).over("task_id", "agent")).sort("row")
     notes = [f"{dropped:,} rows repeat a call, sample number and all, and were left out."] if dropped else []
     return replace(table, cells=cells), notes

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import polars as pl
 
 from puppeteer.graders.scores import SCORES
+from puppeteer.recording.importers.reads import helper_agents
+from puppeteer.recording.importers.rows import check_answers
 from puppeteer.router.answers.extraction import canonical, extract
 from puppeteer.router.answers.numerals import NUMBER
 from puppeteer.router.errors import PuppeteerError
@@ -42,9 +44,12 @@ def score_calls(table: Table, grader: str | None, has_answers: bool, decimal_com
     table = numbers(table, "score", decimal_commas, "give a number from 0 to 1, or true or false", most=1)
     table = table.having(pl.col("gold").str.strip_chars(), pl.col("response").fill_null(""))
     table = table.having(pl.col("gold").fill_null(pl.col("gold").drop_nulls().first().over("task_id")))
-    table.refuse(
-        pl.col("score").is_null() & pl.col("gold").is_null(), lambda _: "gold and score are empty; fill in one"
-    )
+    helpers = helper_agents(table.cells)
+    unlabelled = pl.col("score").is_null() & pl.col("gold").is_null()
+    silent = pl.col("verdict").is_not_null() | (pl.col("agent").is_in(helpers) & unlabelled.all().over("agent"))
+    answerless = table.cells.filter(silent).with_columns(answer=pl.lit(None, pl.String), score=0.0)
+    table = replace(table, cells=table.cells.filter(~silent))
+    table.refuse(unlabelled, lambda _: "gold and score are empty; fill in one")
     _refuse_conflicting_scores(table)
     named, graded = grader, table.cells["score"].has_nulls()
     grader = named or _grader_for(table.cells["gold"])
@@ -59,7 +64,7 @@ def score_calls(table: Table, grader: str | None, has_answers: bool, decimal_com
         source = "the column answer is empty" if has_answers else f"no response holds a {extractor} answer"
         raise PuppeteerError(f"{table.place}: {source}; check that column, and the choice of grader")
     if not has_answers:
-        _refuse_unread_replies(table, extractor)
+        _refuse_unread_replies(table, extractor, helpers)
     if grader and graded:
         table = _graded(table, grader)
         if not named and not table.cells["score"].sum():
@@ -68,6 +73,10 @@ def score_calls(table: Table, grader: str | None, has_answers: bool, decimal_com
             )
     table, notes = _without_unreturnable(table, extractor, has_answers)
     given_by = _unreadable_agents(table.cells, extractor) if has_answers and extractor else []
+    given_by += answerless.filter(pl.col("verdict").is_null())["agent"].unique(maintain_order=True).to_list()
+    if has_answers:
+        check_answers(table)
+    table = replace(table, cells=pl.concat([table.cells, answerless], how="diagonal").sort("row"))
     return Scored(table, grader if graded else None, extractor, given_by, notes)
 
 
@@ -87,9 +96,10 @@ def _refuse_conflicting_scores(table: Table) -> None:
     )
 
 
-def _refuse_unread_replies(table: Table, extractor: str | None) -> None:
+def _refuse_unread_replies(table: Table, extractor: str | None, helpers: list[str]) -> None:
     """A reply that cannot be read is graded as wrong. If most are, in all or of one agent, the reading is at fault."""
-    graded = Table(table.place, table.cells.filter(pl.col("score").is_null() & (pl.col("response") != "")))
+    needs_answer = pl.col("score").is_null() & (pl.col("response") != "") & ~pl.col("agent").is_in(helpers)
+    graded = Table(table.place, table.cells.filter(needs_answer))
     unread = pl.col("answer").is_null()
     of_its_agent = ((unread.mean() > 0.5) & (pl.len() >= _FEW_REPLIES)).over("agent")
     graded.refuse(
