@@ -32,6 +32,10 @@ def rules(folder, kind, **settings):
     return rules_router(environment(folder, kind, **settings))
 
 
+def variant(router, style="rules", **settings):
+    return router.changed(workflow=router.workflow.fixed(style, **settings))
+
+
 def node(name, *after, tier="gathering", priority=5, context=True):
     return {
         "id": name,
@@ -102,7 +106,7 @@ class Run:
     def __init__(self, router, tokens=10, conditions=None, **script):
         self.episode = router.start(QUESTION, **conditions or {})
         self.batches, seen = [], Counter()
-        script = {"vmao": VMAO, "maven": MAVEN}[router.pipeline.kind] | script
+        script = {"vmao": VMAO, "maven": MAVEN}[router.workflow.kind] | script
         while calls := self.episode.next_calls():
             self.batches.append(calls)
             for call in calls:
@@ -117,7 +121,7 @@ class Run:
                     self.episode.add(call, Step(step.agent, step.text, step.answer, step.cost, tokens))
         self.calls = [call for batch in self.batches for call in batch]
         self.roles = [call.role for call in self.calls]
-        self.answer, self.stopped, self.audit = self.episode.answer, self.episode.workflow.stopped, self.episode.audit
+        self.answer, self.stopped, self.audit = self.episode.answer, self.episode.pipeline.stopped, self.episode.audit
 
     def agents(self, role):
         return [call.agent for call in self.calls if call.role == role]

@@ -3,6 +3,8 @@
 import asyncio
 import re
 import zlib
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -13,8 +15,8 @@ from puppeteer.recording.record import record
 from puppeteer.recording.replay import read_recorded
 from puppeteer.rollout.play import play_policy
 from puppeteer.rollout.prepare import fit_replay, pool_of
-from puppeteer.training.settings import Training
 from puppeteer.training.pool import fit_pool
+from puppeteer.training.settings import Training
 from tests.live_envs import make_env
 
 QUICK = {"rounds": 40, "groups": 128, "imitation": 60}
@@ -54,6 +56,14 @@ def replay_of(env):
 def trained(replay, seed=0, algorithm=None, **settings):
     settings = Training.checked({"seed": seed, "algorithm": QUICK | (algorithm or {}), **settings}, "test")
     return fit_pool(replay, settings)[0].measured()
+
+
+def with_pool(router, **fields):
+    return router.with_workflow(pool=replace(router.workflow.pool, **fields))
+
+
+def as_policy(replay, cascade):
+    return partial(cascade.act, replay.pool, replay.estimates)
 
 
 def on_test(replay, router, weight, **conditions):

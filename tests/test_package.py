@@ -48,14 +48,14 @@ def test_the_checkpoints_open_and_decide(name):
 
 def test_the_demos_checkpoint_still_gives_the_figures_that_it_was_saved_with():
     """Any change to what a stored router computes, from reading text to scoring, shows here."""
-    from puppeteer.rollout.play import play
+    from puppeteer.rollout.play import play_policy
     from puppeteer.rollout.prepare import replay_for
 
     router, env = Router.load(ROOT / "checkpoints" / "demo"), load_environment("demo")
     replay = replay_for(router, env, read_recorded(env), ["validation"])
     for weight, quality, spend in router.curve:
-        outcomes = play(replay, router.act, replay.start(replay.tasks("validation"), weight))
-        assert (outcomes.score.mean(), outcomes.cost.mean() * router.pool.cost_unit) == pytest.approx(
+        outcomes = play_policy(replay, router.workflow, router.policy, replay.tasks("validation"), weight, decline=True)
+        assert (outcomes.score.mean(), outcomes.cost.mean() * router.workflow.pool.cost_unit) == pytest.approx(
             (quality, spend), rel=0.01
         )
 

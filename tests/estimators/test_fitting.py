@@ -82,11 +82,11 @@ def test_hindsight_softens_a_wrong_gold_label_and_leaves_held_out_scores_alone(t
         rows[(votes >= 3) & (replay.score[rows] == 0)],
         rows[(votes == 1) & (votes.max(1) > 1)[:, None]],
     )
-    assert len(outvoting) and (replay.merit[outvoting] > 0.6).all()
-    assert (replay.merit[outvoted] < 0.1).all()
-    assert replay.merit[rows].mean(0) == pytest.approx(replay.score[rows].mean(0), abs=0.01)
+    assert len(outvoting) and (replay.training_score[outvoting] > 0.6).all()
+    assert (replay.training_score[outvoted] < 0.1).all()
+    assert replay.training_score[rows].mean(0) == pytest.approx(replay.score[rows].mean(0), abs=0.01)
     held_out = replay.first[replay.tasks("validation", "test"), :, 0]
-    assert (replay.merit[held_out] == replay.score[held_out]).all()
+    assert (replay.training_score[held_out] == replay.score[held_out]).all()
 
 
 def test_a_question_logged_under_several_ids_does_not_give_itself_away(tmp_path):

@@ -4,9 +4,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from puppeteer.evaluation.baselines.fixed import Cascade, Oracle, one_shot, random_policy
+from puppeteer.evaluation.baselines.fixed import Oracle, one_shot, random_policy
 from puppeteer.evaluation.baselines.tuning import Tuner
 from puppeteer.rollout.play import play
+from puppeteer.router.workflows.pool.cascade import Cascade
 from tests import pools
 
 WEIGHTS = [0.001, 0.03, 0.1, 0.3, 1]
@@ -28,7 +29,11 @@ WEIGHTS = [0.001, 0.03, 0.1, 0.3, 1]
 def test_a_cascade_stops_and_answers_by_its_rule(tmp_path, answers, settings, calls, returned):
     logs = pl.DataFrame({"question": "q", "agent": list("abcd"), "response": list(answers), "gold": "1", "cost": 1.0})
     replay = pools.replay_of(pools.imported(tmp_path, logs.with_columns(split=pl.lit("train"))))
-    outcomes = play(replay, Cascade(replay.pool, (0, 1, 2, 3), **settings), replay.start(np.array([0]), 0.1))
+    outcomes = play(
+        replay,
+        pools.as_policy(replay, Cascade((0, 1, 2, 3), **settings)),
+        replay.start(np.array([0]), 0.1, decline=True),
+    )
     assert outcomes.cost.tolist() == [calls]
     assert [*replay.recorded.steps["answer"], None][outcomes.returned[0]] == returned
 
@@ -44,7 +49,7 @@ def test_the_search_finds_what_playing_every_cascade_finds(tmp_path, seed, agent
     replay = pools.replay_of(pools.imported(tmp_path, calls))
     tuner = Tuner(replay, replay.tasks("train"))
     every = {
-        Cascade(replay.pool, order, agree)
+        Cascade(order, agree)
         for length, agree in ((1, None), (3, 2), (4, 2), (4, 3))
         for order in permutations([*range(agents)] * samples, length)
     }
@@ -55,7 +60,7 @@ def test_the_search_finds_what_playing_every_cascade_finds(tmp_path, seed, agent
 
 def test_a_cascade_is_retuned_for_missing_agents_and_new_prices(two_cheap):
     def tuned(**conditions):
-        return str(Tuner(two_cheap, two_cheap.tasks("train"), **conditions).cascades([0.1])[0])
+        return Tuner(two_cheap, two_cheap.tasks("train"), **conditions).cascades([0.1])[0].describe(two_cheap.pool)
 
     assert tuned() == "left → right → dear, until 2 agree"
     assert tuned(available=np.array([False, True, True])) == tuned(price=np.array([50, 50, 1])) == "dear"
@@ -69,7 +74,8 @@ def test_cascades_may_use_readers_and_nothing_beats_the_oracle(readers):
     for weight, cascade in zip(WEIGHTS, found, strict=True):
         assert tuner.utility(cascade, weight) >= tuner.utility(tuner.best_single(weight), weight)
         best = play(readers, oracle.at(weight), readers.start(tasks, weight))
-        for policy in (cascade, tuner.majority_vote(weight), one_shot(readers.pool), random_policy(0)):
+        fixed = [pools.as_policy(readers, one) for one in (cascade, tuner.majority_vote(weight))]
+        for policy in (*fixed, one_shot(readers.pool), random_policy(0)):
             other = play(readers, policy, readers.start(tasks, weight))
             assert (best.score - weight * best.cost >= other.score - weight * other.cost - 1e-9).all()
 

@@ -24,6 +24,6 @@ def noise_with_copies(questions=150):
 
 def test_pure_noise_with_copies_does_not_win(tmp_path):
     env = pools.imported(tmp_path / "env", noise_with_copies())
-    results = evaluate(pools.trained(pools.replay_of(env)), env, tmp_path, EvalSettings(cost_weights=(0.1,)))
+    results = evaluate(pools.trained(pools.replay_of(env)), env, tmp_path, eval=EvalSettings(cost_weights=(0.1,)))
     assert results["verdict"]["result"] != "wins"
     assert results["policies"]["learned"]["quality"]["value"] < 0.7

@@ -15,7 +15,7 @@ ONE_WEIGHT = EvalSettings(cost_weights=(0.1,))
 
 
 def on(router, folder, calls):
-    return evaluate(router, pools.imported(folder / "env", calls), folder / "out", ONE_WEIGHT)
+    return evaluate(router, pools.imported(folder / "env", calls), folder / "out", eval=ONE_WEIGHT)
 
 
 def test_the_figures_can_be_worked_out_again_from_the_episodes(router, two_cheap_env, two_cheap, tmp_path, capsys):
@@ -25,6 +25,7 @@ def test_the_figures_can_be_worked_out_again_from_the_episodes(router, two_cheap
     assert results["verdict"]["text"] in capsys.readouterr().out
     assert set(results["policies"]) == {
         *("learned", "cascade", "best single", "majority vote", "one-shot", "random", "oracle"),
+        *("threshold cascade", "untrained network"),
         *(f"single:{agent}" for agent in pools.TWO_CHEAP),
     }
     assert [name for name, policy in results["policies"].items() if not policy["reachable"]] == ["oracle"]
@@ -44,14 +45,16 @@ def test_the_figures_can_be_worked_out_again_from_the_episodes(router, two_cheap
 def test_a_bad_router_is_told_that_it_loses(router, two_cheap_env, tmp_path):
     idle = {name: np.zeros_like(weights) for name, weights in router.network.items()}
     idle["preference_bias"][-1] = 1
-    results = evaluate(replace(router, network=idle), two_cheap_env, tmp_path, ONE_WEIGHT)
+    results = evaluate(
+        replace(router, network=idle), two_cheap_env, tmp_path, eval={"cost_weights": [0.1], "decline": True}
+    )
     assert (results["verdict"]["result"], results["verdict"]["against"]) == ("loses", "cascade")
     assert "loses to the best baseline" in (tmp_path / "report.html").read_text()
 
 
 def test_agents_in_another_order_give_the_same_result(router, two_cheap_env, tmp_path):
     reordered = on(router, tmp_path, pools.logs(pools.TWO_CHEAP, 1000).sort("agent", maintain_order=True))
-    original = evaluate(router, two_cheap_env, tmp_path / "original", ONE_WEIGHT)
+    original = evaluate(router, two_cheap_env, tmp_path / "original", eval=ONE_WEIGHT)
     assert reordered["policies"]["learned"] == original["policies"]["learned"]
 
 
@@ -85,7 +88,7 @@ def test_another_routers_run_folder_is_not_written_into(router, two_cheap_env, t
 
 def trained_and_evaluated(folder, calls, settings=ONE_WEIGHT):
     env = pools.imported(folder, calls)
-    return evaluate(pools.trained(pools.replay_of(env)), env, folder, settings)
+    return evaluate(pools.trained(pools.replay_of(env)), env, folder, eval=settings)
 
 
 def test_logs_of_escalated_failures_are_not_trusted_but_random_gaps_are(tmp_path):
@@ -99,7 +102,7 @@ def test_logs_of_escalated_failures_are_not_trusted_but_random_gaps_are(tmp_path
 
 
 def test_a_router_cannot_win_just_by_declining_to_answer(tmp_path):
-    results = trained_and_evaluated(tmp_path, pools.logs({"a": (1, 0.06), "b": (1, 0.08)}), EvalSettings())
+    results = trained_and_evaluated(tmp_path, pools.logs({"a": (1, 0.06), "b": (1, 0.08)}), EvalSettings(decline=True))
     assert (results["verdict"]["against"], results["verdict"]["result"] != "wins") == ("cascade or no call", True)
 
 

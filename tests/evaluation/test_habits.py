@@ -4,15 +4,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from puppeteer.evaluation.baselines.fixed import Cascade
-from puppeteer.evaluation.diagnostics import habits_at, partners, swayed, warnings_of
+from puppeteer.evaluation.accounts import pipeline_account
+from puppeteer.evaluation.diagnostics import habits_at, partners, swayed, swayed_decisions, warnings_of
 from puppeteer.evaluation.evaluate import evaluate
 from puppeteer.evaluation.settings import EvalSettings
 from puppeteer.evaluation.summary import summary
-from puppeteer.evaluation.watching import Watched, swayed_in
 from puppeteer.pool.environment import load_environment
-from puppeteer.recording.runner import Stage
+from puppeteer.pool.pipelines import pipeline_agents
+from puppeteer.recording.runner import Runner, Start
 from puppeteer.rollout.play import play
+from puppeteer.router.workflows.pool.cascade import Cascade
+from puppeteer.router.workflows.protocol import Conditions
 from tests import pools
 from tests.evaluation.pages import Page, pipeline_router, results_in
 
@@ -21,9 +23,9 @@ def kinds(warnings):
     return [warning["kind"] for warning in warnings]
 
 
-def share_swayed(replay, policy):
-    tasks = replay.tasks("test")
-    return swayed(replay, policy, tasks, 0.1, play(replay, policy, replay.start(tasks, 0.1))).mean()
+def share_swayed(replay, cascade):
+    tasks, policy = replay.tasks("test"), pools.as_policy(replay, cascade)
+    return swayed(replay, policy, replay.start(tasks, 0.1), play(replay, policy, replay.start(tasks, 0.1))).mean()
 
 
 def test_no_task_is_given_its_own_replies():
@@ -32,17 +34,17 @@ def test_no_task_is_given_its_own_replies():
 
 
 def test_a_policy_that_escalates_on_disagreement_is_swayed_as_often_as_two_tasks_differ_in_it(two_cheap):
-    escalating = Cascade(two_cheap.pool, (0, 1, 2), agree=2)
+    escalating = Cascade((0, 1, 2), agree=2)
     assert share_swayed(two_cheap, escalating) == pytest.approx(2 * 0.64 * 0.36, abs=0.07)
 
 
 def test_with_fixed_calls_a_vote_reads_the_replies_and_taking_the_last_does_not(two_cheap):
-    assert share_swayed(two_cheap, Cascade(two_cheap.pool, (0, 1, 2), vote=True)) > 0.01
-    assert share_swayed(two_cheap, Cascade(two_cheap.pool, (0, 1, 2))) == 0
+    assert share_swayed(two_cheap, Cascade((0, 1, 2), vote=True)) > 0.01
+    assert share_swayed(two_cheap, Cascade((0, 1, 2))) == 0
 
 
 def test_a_router_that_routes_gets_no_warning(router, two_cheap_env, tmp_path):
-    results = evaluate(router, two_cheap_env, tmp_path, EvalSettings())
+    results = evaluate(router, two_cheap_env, tmp_path, eval=EvalSettings())
     assert results["warnings"] == []
     assert max(habit["changed_by_replies"] for habit in results["habits"]) > 0.3
     assert "Warning" not in summary(results) + Page(tmp_path).text
@@ -51,7 +53,7 @@ def test_a_router_that_routes_gets_no_warning(router, two_cheap_env, tmp_path):
 def test_a_router_that_always_calls_one_agent_is_warned_of_everywhere(router, two_cheap_env, tmp_path):
     fixed = {name: np.zeros_like(weights) for name, weights in router.network.items()}
     fixed["preference_bias"][2:4] = 2, 1  # call dear, then return its answer
-    results = evaluate(replace(router, network=fixed), two_cheap_env, tmp_path, EvalSettings())
+    results = evaluate(replace(router, network=fixed), two_cheap_env, tmp_path, eval=EvalSettings())
     assert kinds(results_in(tmp_path)["warnings"]) == ["collapsed", "ignores replies"]
     assert "collapsed onto one agent, dear" in results["warnings"][0]["text"]
     for warning in results["warnings"]:
@@ -62,7 +64,7 @@ def test_a_router_that_always_calls_one_agent_is_warned_of_everywhere(router, tw
 def test_a_router_that_goes_by_the_question_alone_ignores_replies_but_has_not_collapsed(tmp_path):
     experts = {"odd": (1, lambda n: n % 2), "even": (1, lambda n: 1 - n % 2)}
     env = pools.imported(tmp_path, pools.logs(experts, 300, question=lambda n: f"{('Even', 'Odd')[n % 2]} box {n}?"))
-    results = evaluate(pools.trained(pools.replay_of(env)), env, tmp_path, EvalSettings(cost_weights=(0.1,)))
+    results = evaluate(pools.trained(pools.replay_of(env)), env, tmp_path, eval=EvalSettings(cost_weights=(0.1,)))
     assert kinds(results["warnings"]) == ["ignores replies"]
 
 
@@ -94,9 +96,12 @@ def test_a_pool_of_one_cannot_collapse():
 @pytest.mark.parametrize("follows_rules", [True, False])
 def test_a_pipelines_rules_read_the_replies_and_a_constant_network_does_not(name, follows_rules):
     env = load_environment(name)
-    router, starts = pipeline_router(env, follows_rules), [Watched(task, 0.1) for task in env.tasks()[:30]]
-    played = asyncio.run(Stage(env, router, None).play(router, starts))
-    episodes = [start.begun[0] for start in starts]
-    assert [tuple(turn.agent for turn in one.account().turns) for one in episodes] == [one.calls for one in played]
-    changed = swayed_in(router, episodes).mean()
+    router, starts = pipeline_router(env, follows_rules), [Start(task, Conditions(0.1)) for task in env.tasks()[:30]]
+    runner = Runner(env, pipeline_agents(router.workflow, env), None)
+    episodes = [
+        one.episode for one in asyncio.run(runner.play(router.workflow, starts, lambda obs, _: router.choose(obs)))
+    ]
+    for one in episodes:
+        assert [turn.agent for turn in pipeline_account(one).turns] == [call.agent for call in one.calls]
+    changed = swayed_decisions(router.workflow, router.choose, episodes).mean()
     assert changed > 0.2 if follows_rules else changed == 0

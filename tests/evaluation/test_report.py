@@ -1,5 +1,5 @@
 import re
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import replace
 
 import matplotlib
@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from puppeteer.cli.main import main
 from puppeteer.evaluation.accounts import Account, Turn
 from puppeteer.evaluation.evaluate import evaluate, write_results
+from puppeteer.evaluation.replay_testbed import ReplayTestbed
 from puppeteer.evaluation.report import headline
 from puppeteer.evaluation.report.curves import cost_quality_chart
 from puppeteer.evaluation.report.drawing import styled
@@ -31,13 +32,18 @@ WEIGHTS = (0.01, 0.3)
 
 
 @pytest.fixture(scope="module")
-def trial(router, two_cheap):
-    return run_trial(router, two_cheap, WEIGHTS)
+def bed(router, two_cheap):
+    return ReplayTestbed(router, two_cheap)
 
 
 @pytest.fixture(scope="module")
-def results(trial, two_cheap):
-    return results_of(trial, two_cheap, "mine", WEIGHTS)
+def trial(router, bed):
+    return run_trial(router, bed, WEIGHTS)
+
+
+@pytest.fixture(scope="module")
+def results(trial, bed):
+    return results_of(trial, bed, "mine", WEIGHTS)
 
 
 def test_a_runs_report_has_every_section_and_the_figures_of_its_results(odd_run):
@@ -81,8 +87,8 @@ def test_eval_shows_no_training_curves_even_in_a_runs_folder_and_can_leave_out_a
     assert not re.search("Which number|The answer is", page.text)
 
 
-def test_a_name_that_utf8_cannot_carry_is_still_written(trial, two_cheap, tmp_path):
-    results = write_results(trial, two_cheap, "caf\udce9\x1b[2J", tmp_path, EvalSettings(cost_weights=WEIGHTS))
+def test_a_name_that_utf8_cannot_carry_is_still_written(trial, bed, tmp_path):
+    results = write_results(trial, bed, "caf\udce9\x1b[2J", tmp_path, EvalSettings(cost_weights=WEIGHTS))
     assert results_in(tmp_path)["env"] == "caf��[2J"
     assert "caf��[2J" in Page(tmp_path).text
     assert summary(results).startswith("caf��[2J")
@@ -150,11 +156,11 @@ def test_a_tables_columns_line_up_beside_wide_letters():
     assert aligned([("通义", "1"), ("abc", "22")]) == ["通义   1", "abc   22"]
 
 
-def test_samples_are_real_episodes_and_half_are_failures(router, two_cheap, tmp_path):
-    trial = run_trial(router, two_cheap, [0.4])
+def test_samples_are_real_episodes_and_half_are_failures(router, bed, tmp_path):
+    trial = run_trial(router, bed, [0.4])
     trial.outcomes["learned"] = trial.outcomes["random"]  # it takes many routes, and fails often
-    results = write_results(trial, two_cheap, "mine", tmp_path, EvalSettings(cost_weights=(0.4,)))
-    episodes, samples = pl.read_ndjson(tmp_path / "episodes.jsonl"), samples_of(trial, two_cheap, results)
+    results = write_results(trial, bed, "mine", tmp_path, EvalSettings(cost_weights=(0.4,)))
+    episodes, samples = pl.read_ndjson(tmp_path / "episodes.jsonl"), samples_of(trial, bed, results)
     assert len({sample.task_id for sample in samples}) == SAMPLES == 2 * sum(sample.failed for sample in samples)
     for sample in samples:
         line = episodes.filter(policy="learned", task_id=sample.task_id).row(0, named=True)
@@ -164,14 +170,14 @@ def test_samples_are_real_episodes_and_half_are_failures(router, two_cheap, tmp_
         assert sample.failed == (line["score"] == 0) == (account.missed is not None)
 
 
-def test_the_longest_episodes_of_the_bulkiest_text_keep_the_page_under_its_limit(trial, two_cheap, results):
+def test_the_longest_episodes_of_the_bulkiest_text_keep_the_page_under_its_limit(trial, bed, results):
     huge = '"' * 1_000_000  # each is escaped as five bytes
     turn = Turn(huge[:1000], huge, huge[:1000], 1.0, 0.0, role="verify", decided=(huge[:1000],))
     account = Account((turn,) * 512, turn, audit=huge, missed=turn)
-    told = replace(trial, accounts={(weight, at): account for weight in WEIGHTS for at in range(50)})
-    source = deepcopy(two_cheap)
+    source = copy(bed)
+    source.account = lambda *_: account
     source.recorded = replace(source.recorded, tasks=source.recorded.tasks.with_columns(question=pl.lit(huge[:9000])))
-    page = report(results, [], samples_of(told, source, results))
+    page = report(results, [], samples_of(trial, source, results))
     assert "412 more calls are left out" in page
     assert len(page.encode()) < MOST_BYTES
 
@@ -180,7 +186,7 @@ def test_the_longest_episodes_of_the_bulkiest_text_keep_the_page_under_its_limit
 def test_pools_of_any_size_with_nothing_to_pay_and_few_tasks(tmp_path, agents):
     env = pools.imported(tmp_path, pools.logs({f"agent-{n}": (0, 0.9) for n in range(agents)}, 20))
     router = pools.trained(pools.replay_of(env), algorithm={"rounds": 1, "imitation": 0})
-    results, page = evaluate(router, env, tmp_path, EvalSettings(cost_weights=(0.1,))), Page(tmp_path)
+    results, page = evaluate(router, env, tmp_path, eval=EvalSettings(cost_weights=(0.1,))), Page(tmp_path)
     assert (results["warnings"], page.text.count("not judged")) == ([], 2)
     assert "too few test tasks" in page.text
     assert all(f"agent-{n} alone" in page.text for n in range(agents))
@@ -192,7 +198,7 @@ def test_a_simulated_pipeline_is_labelled_and_shows_its_audit_trails(tmp_path, m
     env = load_environment(f"{name}-sim")
     tasks = env.tasks()[-6:]
     monkeypatch.setattr(type(env), "tasks", lambda _: [replace(task, split="test") for task in tasks])
-    evaluate(pipeline_router(env, True), env, tmp_path, EvalSettings(cost_weights=(0.1,)))
+    evaluate(pipeline_router(env, True), env, tmp_path, eval=EvalSettings(cost_weights=(0.1,)))
     text = Page(tmp_path).text
     assert text.count(f"{name.upper()} audit trail") == 6
     assert all(
@@ -205,7 +211,7 @@ def test_the_report_stays_under_8_mb_on_100_000_test_tasks(router, tmp_path):
     calls = pools.logs(pools.TWO_CHEAP, 101_000, question=lambda n: f"Which number is in crate {n}?")
     split = pl.Series(np.where(np.arange(len(calls)) < 3000, "train", "test"))
     env = pools.imported(tmp_path, calls.with_columns(split=split))
-    assert evaluate(router, env, tmp_path, EvalSettings())["tasks"]["compared"] == 100_000
+    assert evaluate(router, env, tmp_path, eval=EvalSettings())["tasks"]["compared"] == 100_000
     assert (tmp_path / "report.html").stat().st_size < MOST_BYTES / 10
 
 

@@ -17,13 +17,13 @@ from puppeteer.router.workflows.pipeline.gate import (
     record,
     text,
 )
-from puppeteer.router.workflows.pipeline.pipeline import Pipeline
+from puppeteer.router.workflows.pipeline.workflow import PipelineWorkflow
 from puppeteer.router.workflows.vmao.plan import Node, batches, check_plan, plan_schema, verdict_schema
 from tests.pipelines import MAVEN, VMAO, node, plan
 
 SCHEMA = record(word=text(5), share=PERCENT, flag=FLAG, picks=listing(one_of(["ACCEPT"]), 1))
 GOOD = {"word": "a", "share": 5, "flag": True, "picks": ["ACCEPT"]}
-PIPELINE = Pipeline("vmao", {}, {}, {}, {"max_characters": 50, "max_items": 3, "max_nodes": 8}, "text")
+PIPELINE = PipelineWorkflow("vmao", {}, {}, {}, {"max_characters": 50, "max_items": 3, "max_nodes": 8}, "text")
 MESSAGES = [(VMAO["plan"], plan_schema(PIPELINE, 8)), (VMAO["verify"], verdict_schema(PIPELINE))]
 MESSAGES += [(MAVEN[role], schema) for role, schema in schemas(PIPELINE).items()]
 VALUES = st.recursive(

@@ -1,7 +1,7 @@
 import pytest
 
 from puppeteer.pool.pipelines import rules_router
-from tests.pipelines import MAVEN, Run, claims, draft, environment, rules, ruling, with_search
+from tests.pipelines import MAVEN, Run, claims, draft, environment, rules, ruling, variant, with_search
 
 PHASE_ONE = ["assess", *["intuition"] * 3, "plan", "general", "critical", "data", "synthesise"]
 AUDIT = ["skeptic", "respond", "research", "judge"]
@@ -48,7 +48,7 @@ def test_three_rounds_are_the_most_and_the_answer_says_that_it_was_not_accepted(
     run = Run(router, judge=ruling("REJECT"))
     assert (run.roles.count("judge"), run.answer, run.stopped) == (3, "5", "not accepted (round limit)")
     assert "did not accept" in run.episode.answered_by.text
-    assert Run(router.fixed(max_rounds=1), judge=ruling("REPLAN")).roles.count("judge") == 1
+    assert Run(variant(router, max_rounds=1), judge=ruling("REPLAN")).roles.count("judge") == 1
 
 
 def test_only_the_researcher_retrieves(tmp_path):
@@ -79,7 +79,7 @@ def test_a_message_that_stays_invalid_never_reaches_the_blackboard(router, role,
     run = Run(router, **script)
     assert run.answer == answer
     assert run.roles.count(role) == 3 * len(run.episode.context.dropped) > 0
-    assert not run.episode.workflow.board.by(role)
+    assert not run.episode.pipeline.board.by(role)
     assert not any("NONSENSE" in str(call.messages) for call in run.calls if call.role != role)
 
 
@@ -101,5 +101,5 @@ def test_a_text_cannot_forge_a_line_of_the_audit_trail(router):
 
 
 def test_the_baselines_are_not_audited(router):
-    assert Run(router.fixed("single")).roles == ["fast"]
-    assert Run(router.fixed("static")).roles == PHASE_ONE[1:]
+    assert Run(variant(router, "single")).roles == ["fast"]
+    assert Run(variant(router, "static")).roles == PHASE_ONE[1:]

@@ -1,24 +1,28 @@
 """What holds for any policy on either pipeline, and a pool's router as an executor."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
 from puppeteer import PuppeteerError, Router
 from puppeteer.pool.pipelines import at_prices_of, pipeline_agents, rules_router
-from puppeteer.router.workflows.pipeline.router import PipelineRouter
-from tests.pipelines import MAVEN, QUESTION, VMAO, Run, environment, node, plan, rules, ruling, verdict
+from tests import pools
+from tests.pipelines import MAVEN, QUESTION, VMAO, Run, environment, node, plan, rules, ruling, variant, verdict
 
 NEVER_CONTENT = {"verify": verdict(0, advice="retry", missing=["more"]), "judge": ruling("REPLAN")}
 
 
 @dataclass(frozen=True, eq=False)
-class Spendthrift(PipelineRouter):
+class Spendthrift(Router):
     """Takes any legal action, and seldom one that ends the episode."""
 
     rng: np.random.Generator = None
+
+    @property
+    def policy(self):
+        return self.choose
 
     def choose(self, seen):
         ends = np.isin(self.layout.actions, ["synthesise", "accept", "fast", "skip"])
@@ -27,7 +31,7 @@ class Spendthrift(PipelineRouter):
 
 def wild(router, seed, **settings):
     names = iter(range(1000))
-    policy = Spendthrift(router.pipeline.variant(**settings.pop("limits", {})), rng=np.random.default_rng(seed))
+    policy = Spendthrift(router.workflow.fixed(**settings.pop("limits", {})), rng=np.random.default_rng(seed))
     return Run(policy, extend=lambda _: plan(node(f"n{next(names)}")), **NEVER_CONTENT, **settings)
 
 
@@ -37,8 +41,8 @@ def fixed(request, tmp_path_factory):
 
 
 def test_no_policy_passes_the_limits_on_rounds_nodes_or_proposers(fixed):
-    flows = [wild(fixed, seed, limits={"max_nodes": 3}).episode.workflow for seed in range(20)]
-    if fixed.pipeline.kind == "vmao":
+    flows = [wild(fixed, seed, limits={"max_nodes": 3}).episode.pipeline for seed in range(20)]
+    if fixed.workflow.kind == "vmao":
         assert (max(flow.iterations for flow in flows), max(len(flow.plan) for flow in flows)) == (3, 3)
     else:
         assert (max(flow.rounds for flow in flows), max(len(flow.board.by("intuition")) for flow in flows)) == (3, 3)
@@ -73,7 +77,7 @@ def test_a_decision_says_why_an_action_was_masked(fixed):
 
 def test_a_saved_router_resumes_an_episode_whatever_the_order_of_the_replies(fixed, tmp_path):
     fixed.save(tmp_path)
-    loaded, script = Router.load(tmp_path), {"vmao": VMAO, "maven": MAVEN}[fixed.pipeline.kind]
+    loaded, script = Router.load(tmp_path), {"vmao": VMAO, "maven": MAVEN}[fixed.workflow.kind]
     episode = fixed.start(QUESTION)
     while calls := episode.next_calls():
         episode.observe(calls[-1], json.dumps(script[calls[-1].role]))
@@ -82,13 +86,13 @@ def test_a_saved_router_resumes_an_episode_whatever_the_order_of_the_replies(fix
 
 
 def test_an_environment_must_match_the_router_but_may_have_new_prices(fixed, tmp_path):
-    kind = fixed.pipeline.kind
+    kind = fixed.workflow.kind
     dearer = {name: {"kind": "callable", "name": name, "price": {"call": 100}} for name in fixed.agents}
-    assert Run(at_prices_of(environment(tmp_path, kind, models=dearer), fixed).fixed("single")).episode.cost == 100
+    assert Run(variant(at_prices_of(environment(tmp_path, kind, models=dearer), fixed), "single")).episode.cost == 100
     with pytest.raises(PuppeteerError, match="set max_tokens to 100 or less"):
-        pipeline_agents(fixed, environment(tmp_path, kind, extra={"agents": {"weak": {"model": "weak"}}}))
+        pipeline_agents(fixed.workflow, environment(tmp_path, kind, extra={"agents": {"weak": {"model": "weak"}}}))
     with pytest.raises(PuppeteerError, match=f"the router is for {kind}"):
-        pipeline_agents(fixed, environment(tmp_path, {"vmao": "maven", "maven": "vmao"}[kind]))
+        pipeline_agents(fixed.workflow, environment(tmp_path, {"vmao": "maven", "maven": "vmao"}[kind]))
 
 
 def test_bad_conditions_are_named(fixed):
@@ -100,19 +104,19 @@ def test_bad_conditions_are_named(fixed):
 
 @pytest.mark.parametrize(("kind", "role"), [("vmao", "gathering"), ("maven", "fast")])
 def test_a_pool_router_executes_and_is_saved_with_the_pipeline(tmp_path, router, kind, role):
-    replace(router, pool=replace(router.pool, extractor="number", given_by=())).save(tmp_path / "env" / "pool")
+    pools.with_pool(router, extractor="number", given_by=()).save(tmp_path / "env" / "pool")
     agents = {name: {"model": "a-model", "role": "solver"} for name in router.agents}
     settings = {"routers": {"pool": {"path": "pool"}}, "roles": {role: "pool"}, "extra": {"agents": agents}}
     models = {f"{name}-model": {"kind": "callable", "name": name, "price": {"call": 1}} for name in ("a", "b")}
     env = environment(tmp_path / "env", kind, models=models, **settings)
     rules_router(env).save(tmp_path / "saved")
     loaded = Router.load(tmp_path / "saved")
-    assert set(router.agents) < set(loaded.agents) <= set(pipeline_agents(loaded, env))
+    assert set(router.agents) < set(loaded.agents) <= set(pipeline_agents(loaded.workflow, env))
 
     assert loaded.trained_on.tolist() == router.trained_on.tolist() != []  # so an evaluation leaves those tasks out
 
     run = Run(loaded, pool="Answer: 17", assess={"complexity": 1})
-    alone = loaded.pools["pool"].start("Part a?" if kind == "vmao" else QUESTION)
+    alone = loaded.workflow.pools["pool"].start("Part a?" if kind == "vmao" else QUESTION)
     while agent := alone.next_agent():
         alone.observe(agent, "Answer: 17")
     assert run.agents("") == [step.agent for step in alone.steps] != []

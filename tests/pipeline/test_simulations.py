@@ -3,6 +3,7 @@
 import asyncio
 import csv
 import json
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -10,12 +11,12 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from puppeteer import PuppeteerError, Router
+from puppeteer.evaluation.baselines.tuned_rules import RulesTuner
 from puppeteer.evaluation.summary import summary
-from puppeteer.evaluation.tuned_rules import tune
 from puppeteer.pool.environment import load_environment
-from puppeteer.pool.pipelines import rules_router
+from puppeteer.pool.pipelines import pipeline_agents, rules_router
 from puppeteer.recording.caller import Store, open_caller
-from puppeteer.recording.runner import Stage, Start, means
+from puppeteer.recording.runner import Runner, Scored, Start
 from puppeteer.training.ppo import GroupPPO
 from puppeteer.training.run import train
 from puppeteer.training.settings import TrainSettings
@@ -31,8 +32,15 @@ def sim(request):
     return env, rules_router(env), [Start(task) for task in env.tasks()[:60]]
 
 
-def played(env, router, starts):
-    return asyncio.run(Stage(env, router, None).play(router, starts))
+async def play(env, router, starts, caller=None):
+    """For each episode: its score, its answer, and the cost of each call."""
+    runner = Runner(env, pipeline_agents(router.workflow, env), caller, 8)
+    scored = await runner.play(router.workflow, starts, router.policy and (lambda obs, _: router.choose(obs)))
+    return [(one.score, one.episode.answer, sorted(step.cost for step in one.episode.steps)) for one in scored]
+
+
+def played(*arguments):
+    return asyncio.run(play(*arguments))
 
 
 def trained(name, out, **settings):
@@ -43,14 +51,15 @@ def trained(name, out, **settings):
 def test_the_tasks_are_those_of_their_script(sim):
     env, rules, _ = sim
     with (env.folder / "tasks.csv").open(newline="") as file:
-        assert list(csv.reader(file)) == list(rows(rules.pipeline.kind))
+        assert list(csv.reader(file)) == list(rows(rules.workflow.kind))
 
 
 def test_the_simulations_have_not_changed(sim):
     """Published figures rest on them. A change to a world, its prompts or the rules shows here."""
     env, rules, starts = sim
     fixed = {"vmao": (0.84781, 0.10314), "maven": (0.96667, 0.05304)}
-    assert means(played(env, rules, starts)) == pytest.approx(fixed[rules.pipeline.kind], rel=1e-4)
+    means = np.mean([(score, sum(costs)) for score, _, costs in played(env, rules, starts)], 0)
+    assert means == pytest.approx(fixed[rules.workflow.kind], rel=1e-4)
 
 
 def test_episodes_in_step_are_those_that_the_caller_gives(sim):
@@ -58,16 +67,14 @@ def test_episodes_in_step_are_those_that_the_caller_gives(sim):
 
     async def through_the_caller():
         async with open_caller(env, store=Store()) as caller:
-            return await Stage(env, rules, caller, 8).play(rules, starts[:10])
+            return await play(env, rules, starts[:10], caller)
 
-    for live, direct in zip(asyncio.run(through_the_caller()), played(env, rules, starts[:10]), strict=True):
-        assert (live.score, live.returned, sorted(live.costs)) == (direct.score, direct.returned, sorted(direct.costs))
+    assert asyncio.run(through_the_caller()) == played(env, rules, starts[:10])
 
 
 def test_an_untrained_network_follows_the_rules(sim):
     env, rules, starts = sim
-    settings = TrainSettings()
-    network = GroupPPO(rules.layout, settings.policy, settings.algorithm).network.arrays()
+    network = GroupPPO(rules.layout).network.arrays()
     assert played(env, rules.changed(network=network), starts[:20]) == played(env, rules, starts[:20])
 
 
@@ -80,8 +87,8 @@ def test_it_is_a_gymnasium_environment_whose_rewards_add_up(sim):
             observation, reward, done, truncated, info = env.step(info["rules_action"])
             total += reward
             assert (observation in env.observation_space, truncated) == (True, False)
-        (episode,) = played(loaded, rules, starts[1:2])
-        assert total == pytest.approx(episode.score - 0.1 * sum(episode.costs) / env.unwrapped.rules.pipeline.cost_unit)
+        ((score, _, costs),) = played(loaded, rules, starts[1:2])
+        assert total == pytest.approx(score - 0.1 * sum(costs) / env.unwrapped.source.collector.workflow.cost_unit)
         assert "Stopped after" in info["audit"]
         masked = np.argmin(env.reset(seed=0)[1]["action_mask"])
         *outcome, info = env.step(masked)[1:]
@@ -114,13 +121,15 @@ def test_a_setting_that_would_do_nothing_is_refused(tmp_path, setting):
 
 
 def test_tuning_finds_the_best_rules_for_each_weight_within_the_hard_limits():
-    pipeline = rules_router(load_environment("maven-sim")).pipeline.variant(max_rounds=2)
+    workflow = rules_router(load_environment("maven-sim")).workflow.fixed(max_rounds=2).changed(cost_unit=1)
 
-    async def measure(_, changes):
-        settings = pipeline.settings | dict(changes)
-        return 0.1 * settings["max_rounds"] - 0.01 * abs(settings["lenses"] - 2), settings["max_rounds"]
+    def play(tried, *_):
+        rounds, lenses = tried.settings["max_rounds"], tried.settings["lenses"]
+        return [Scored(SimpleNamespace(cost=rounds, choices=[]), 0.1 * rounds - 0.01 * abs(lenses - 2))]
 
-    found = asyncio.run(tune(pipeline, "rules", [0.01, 0.3], measure))
+    found = RulesTuner(SimpleNamespace(workflow=workflow, validation=["a task"], play=play), "rules").settings(
+        [0.01, 0.3]
+    )
     assert found == [(("lenses", 2),), (("lenses", 2), ("max_rounds", 1))]
 
 

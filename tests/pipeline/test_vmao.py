@@ -3,7 +3,7 @@ import re
 import pytest
 
 from puppeteer.pool.pipelines import rules_router
-from tests.pipelines import DOWN, Run, environment, node, plan, rules, verdict, with_search
+from tests.pipelines import DOWN, Run, environment, node, plan, rules, variant, verdict, with_search
 
 ONE = plan(node("a"))
 
@@ -35,7 +35,7 @@ def test_each_stop_condition_holds_from_its_threshold(router, verdicts, iteratio
 
 
 def test_the_token_limit_stops_the_iterations_and_leaves_room_for_the_synthesis(router):
-    run = Run(router.fixed(max_tokens=4500), tokens=1000, plan=ONE, verify=retry(10))
+    run = Run(variant(router, max_tokens=4500), tokens=1000, plan=ONE, verify=retry(10))
     assert (run.roles, run.stopped) == (["plan", "gathering", "verify", "synthesise"], "token limit")
 
 
@@ -63,14 +63,14 @@ def test_the_answers_of_dependencies_lead_the_prompt_only_if_the_plan_says_so(ro
 
 def test_the_verifier_has_another_model_than_the_executor(router):
     assert Run(router).agents("verify") == ["strong", "strong"]
-    assert Run(router.fixed(below_strongest=0)).agents("verify") == ["fair", "fair"]
-    assert Run(router.fixed(below_strongest=0, independent=False)).agents("verify") == ["strong", "strong"]
+    assert Run(variant(router, below_strongest=0)).agents("verify") == ["fair", "fair"]
+    assert Run(variant(router, below_strongest=0, independent=False)).agents("verify") == ["strong", "strong"]
 
 
 def test_a_retry_is_told_the_gaps_and_is_merged_with_the_first_attempt(router):
     answers = [{"answer": word, "confidence": 50} for word in ("first", "second")]
     told = verdict(10, advice="retry", missing=["the units"], contradictions=["the sign"])
-    run = Run(router.fixed(max_nodes=1), plan=ONE, gathering=answers, verify=[told, verdict()])
+    run = Run(variant(router, max_nodes=1), plan=ONE, gathering=answers, verify=[told, verdict()])
     assert run.agents("gathering") == ["fair", "fair"]
     assert "- the units\n- the sign" in run.prompts("gathering")[1]
     assert "Attempt 1: first\nAttempt 2: second" in run.prompts("merge")[0]
@@ -122,7 +122,7 @@ def test_an_extension_cannot_replace_a_node(router):
 def test_a_bad_plan_is_sent_back_and_then_done_without(router, bad, fault):
     repaired = Run(router, plan=[bad, ONE])
     assert fault in repaired.prompts("plan")[1]
-    assert list(repaired.episode.workflow.plan) == ["a"]
+    assert list(repaired.episode.pipeline.plan) == ["a"]
     dropped = Run(router, plan=bad)
     assert (dropped.roles, dropped.answer) == (["plan"] * 3 + ["gathering", "verify"], "4")
     assert "Dropped at the gate: plan by fair" in dropped.audit
@@ -175,5 +175,5 @@ def test_an_agent_that_is_down_is_replaced(router):
 
 
 def test_the_baselines_neither_plan_nor_verify(router):
-    assert Run(router.fixed("single")).roles == ["gathering"]
-    assert Run(router.fixed("static")).roles == ["gathering", "analysis", "synthesise"]
+    assert Run(variant(router, "single")).roles == ["gathering"]
+    assert Run(variant(router, "static")).roles == ["gathering", "analysis", "synthesise"]

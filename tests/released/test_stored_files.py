@@ -50,9 +50,10 @@ def finish(episode, calls, expected):
 
 @pytest.mark.parametrize("folder", ROUTERS)
 def test_a_router_decides_as_it_did(folder):
+    """In that release, a router was always free to decline."""
     router = Router.load(folder)
     for expected in read("episodes.json")[folder]:
-        finish(router.start(expected["question"], **expected["conditions"]), expected["calls"], expected)
+        finish(router.start(expected["question"], decline=True, **expected["conditions"]), expected["calls"], expected)
 
 
 @pytest.mark.parametrize("folder", ROUTERS)
@@ -72,7 +73,7 @@ def test_a_recording_is_not_paid_for_again():
 
 @pytest.mark.parametrize("name", ["logs", "readers"])
 def test_imported_logs_and_a_recording_give_the_figures_that_they_gave(name):
-    assert main(["eval", f"router=runs/{name}", f"env=envs/{name}", "out=again"]) == 0
+    assert main(["eval", f"router=runs/{name}", f"env=envs/{name}", "out=again", "eval.decline=true"]) == 0
     now, released = read("again/eval.json"), read(f"runs/{name}/eval.json")
     assert released["tasks"].items() <= now["tasks"].items()
     for policy in ("learned", "best single"):

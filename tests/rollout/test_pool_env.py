@@ -8,7 +8,6 @@ from sb3_contrib import MaskablePPO
 
 from puppeteer.rollout.play import play
 from puppeteer.router.policy.network import best_action
-from puppeteer.router.workflows.pool.features import view
 from tests import pools
 
 
@@ -39,7 +38,7 @@ def test_a_masked_action_ends_the_episode_with_nothing(two_cheap):
     env = gymnasium.make("Puppeteer-v0", env=two_cheap)
     _, info = env.reset(options={"task_id": "t3", "unavailable": ["dear"]})
     assert info["task_id"] == "t3"
-    assert info["action_mask"].tolist() == env.action_masks().tolist() == [1, 1, 0, 0, 0, 0, 1]
+    assert info["action_mask"].tolist() == env.action_masks().tolist() == [1, 1, 0, 0, 0, 0, 0]
     _, reward, terminated, _, info = env.step(2)
     assert (reward, terminated, info["illegal"], info["answer"]) == (0, True, True, None)
 
@@ -53,7 +52,7 @@ def test_single_and_batched_stepping_agree(readers):
         return best_action(np.sin(observations @ turn) + (np.arange(mask.shape[1]) < 4), mask)
 
     def batched(episodes, mask):
-        return choose(view(readers.pool, readers.estimates, episodes).flat(), mask)
+        return choose(readers.workflow.observe(episodes).flat(), mask)
 
     tasks = readers.tasks("train")
     outcomes = play(readers, batched, readers.start(tasks, 0.1))
@@ -66,7 +65,7 @@ def test_single_and_batched_stepping_agree(readers):
         assert total == pytest.approx(outcomes.score[index] - 0.1 * outcomes.cost[index])
 
 
-def test_an_episode_from_the_deck_is_as_if_played_alone(readers):
+def test_a_prefetched_episode_is_as_if_played_alone(readers):
     dealt, alone = (gymnasium.make("Puppeteer-v0", env=readers) for _ in range(2))
     rng, tasks = np.random.default_rng(0), set()
     for number in range(150):

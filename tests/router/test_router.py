@@ -70,18 +70,18 @@ def test_a_failed_agent_is_done_without(router):
 
 @pytest.mark.parametrize("paths", [1, 3])
 def test_one_episode_at_a_time_decides_as_the_batched_replay_does(router, two_cheap, paths):
-    router = replace(router, pool=replace(router.pool, paths=paths))
+    router = pools.with_pool(router, paths=paths)
     outcomes, steps = pools.on_test(two_cheap, router, 0.1), two_cheap.recorded.steps
     for index, task in enumerate(two_cheap.tasks("test")[:60]):
         episode, made = router.start(two_cheap.recorded.tasks.item(int(task), "question"), 0.1), [[], [], []]
         while calls := episode.next_calls():
             for call in calls:
-                row = int(two_cheap.first[task, router.pool.index(call.agent), call.sample])
+                row = int(two_cheap.first[task, router.workflow.pool.index(call.agent), call.sample])
                 episode.observe(call, steps.item(row, "text"), steps.item(row, "cost"))
                 made[call.path].append(row)
         assert made[:paths] == [rows[rows >= 0].tolist() for rows in outcomes.rows[index]]
         assert episode.answer == steps.item(int(outcomes.returned[index]), "answer")
-        assert episode.cost == pytest.approx(outcomes.cost[index] * router.pool.cost_unit)
+        assert episode.cost == pytest.approx(outcomes.cost[index] * router.workflow.pool.cost_unit)
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_misuse_is_named(router, misuse, message):
 
 @pytest.mark.parametrize("change", [{"extractor": None}, {"given_by": ("left", "right", "dear")}])
 def test_a_router_that_cannot_read_an_answer_says_so(router, change):
-    episode = replace(router, pool=replace(router.pool, **change)).start(QUESTION)
+    episode = pools.with_pool(router, **change).start(QUESTION)
     with pytest.raises(PuppeteerError, match="pass answer="):
         episode.observe(episode.next_agent(), "7")
     episode.observe(episode.next_agent(), "7", answer="")
@@ -128,8 +128,14 @@ def test_a_spend_or_a_quality_becomes_a_weight(router):
 def test_a_saved_router_comes_back_whole_and_runs_without_torch(router, tmp_path):
     router.save(tmp_path)
     loaded = Router.load(tmp_path)
-    assert (loaded.pool, loaded.curve, loaded.weight_range) == (router.pool, router.curve, router.weight_range)
-    np.testing.assert_equal([vars(loaded.estimates), loaded.network], [vars(router.estimates), router.network])
+    assert (loaded.workflow.pool, loaded.curve, loaded.weight_range) == (
+        router.workflow.pool,
+        router.curve,
+        router.weight_range,
+    )
+    np.testing.assert_equal(
+        [vars(loaded.workflow.estimates), loaded.network], [vars(router.workflow.estimates), router.network]
+    )
     program = (
         "import sys, puppeteer; print(puppeteer.Router.load(sys.argv[1]).start('q').next_agent(),"
         "{'torch', 'scipy', 'polars', 'hydra'} & set(sys.modules))"

@@ -1,6 +1,7 @@
 """What training must learn, on simulated pools whose best policies are known."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,8 @@ import pytest
 from puppeteer.evaluation.baselines.fixed import one_shot
 from puppeteer.rollout.play import play
 from puppeteer.rollout.prepare import fit_replay
+from puppeteer.rollout.replay_collector import ReplayCollector
+from puppeteer.training.pool import fit_pool
 from puppeteer.training.settings import Training
 from puppeteer.training.trainer import Trainer
 from tests import pools
@@ -29,7 +32,8 @@ def test_two_specialists_are_both_used(tmp_path):
     calls = pools.logs(pool, question=lambda n: f"About {'rhyming' if n % 2 else 'benzene'}, what is item {n}?")
     replay = pools.replay_of(pools.imported(tmp_path, calls))
     tasks = replay.tasks("test")
-    for policy in (pools.trained(replay, algorithm={"rounds": 100}).act, one_shot(replay.pool)):
+    router = pools.trained(replay, algorithm={"rounds": 100})
+    for policy in (partial(router.workflow.act, router.policy), one_shot(replay.pool)):
         called = pools.agents_called(replay, play(replay, policy, replay.start(tasks, 0.1)))
         assert (
             np.mean([agents == ["poet" if task % 2 else "chemist"] for task, agents in zip(tasks, called, strict=True)])
@@ -62,11 +66,11 @@ def test_the_seed_decides_the_router(two_cheap):
 
 def test_no_masked_action_is_ever_sampled(readers):
     settings = Training.checked({"conditions": {"dropped": 1, "budgeted": 0.5}, "algorithm": pools.QUICK}, "test")
-    trainer = Trainer(readers, settings)
+    model = Trainer(ReplayCollector(readers, conditions=settings.conditions), settings).model
     for _ in range(10):
-        trainer.learner.play_round(trainer.collect)
-        played = trainer.learner.experience
-        assert played.taken[~played.view.mask].sum() == 0 < (~played.view.mask[:, :4]).sum()
+        played = model.learn(1, reset_num_timesteps=False).rollout
+        mask = played.observations.mask
+        assert played.counts[~mask].sum() == 0 < (~mask[:, :4]).sum()
 
 
 def test_a_warm_start_carries_the_policy_over_to_a_larger_pool(router, tmp_path):
@@ -92,6 +96,6 @@ def test_default_settings_leave_the_cascade_behind_even_on_few_tasks(tmp_path):
     pool = {"poet": (1, lambda n: n % 2), "chemist": (1, lambda n: 1 - n % 2), "dear": (4, 0.9)}
     calls = pools.logs(pool, 150, question=lambda n: f"About {'rhyming' if n % 2 else 'benzene'}, what is item {n}?")
     replay = pools.replay_of(pools.imported(tmp_path, calls))
-    router = Trainer(replay, Training()).fit()
+    router = fit_pool(replay, Training())[0].router()
     for weight in (0.03, 0.3):
         assert pools.on_test(replay, router, weight).utility(weight) > 100 * (1 - weight / 4) - 1

@@ -62,7 +62,7 @@ def test_the_live_calls_reach_the_estimates_but_not_the_baselines(tmp_path):
     callables = {"weak": weak, "strong": pools.fallible(0.9)}
     results = live(env, tmp_path / "run", callables, {"rounds": 20}, max_spend=1e6)
     router = Router.load(tmp_path / "run")
-    assert router.estimates.skill[0] > 0  # right more often than not
+    assert router.workflow.estimates.skill[0] > 0  # right more often than not
     assert 12 + 18 * 8 < len(router.trained_on) <= 12 + 20 * 8  # on a few, no episode made a call
     assert results["tasks"]["baselines_tuned_on"] == 12 + 3
 
@@ -136,9 +136,7 @@ def test_paid_models_need_a_limit_and_keep_to_it(tmp_path):
 def test_a_live_run_and_its_replay_give_the_same_episodes(readers_env, readers, paths):
     router = pools.trained(readers, algorithm={"rounds": 1})
     eager = router.network["preference_bias"] + [0, 0, 9, 9, 0, 0, 0, 0, 0]  # so that the readers are called
-    router = replace(
-        router, network=router.network | {"preference_bias": eager}, pool=replace(router.pool, paths=paths)
-    )
+    router = pools.with_pool(replace(router, network=router.network | {"preference_bias": eager}), paths=paths)
     tasks, outcomes = readers.tasks("test"), pools.on_test(readers, router, 0.1)
     episodes = [router.start(question, 0.1) for question in readers.recorded.tasks["question"].gather(tasks)]
 

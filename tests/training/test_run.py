@@ -9,7 +9,9 @@ import yaml
 
 from puppeteer import Router
 from puppeteer.cli.main import main
+from puppeteer.rollout.replay_collector import ReplayCollector
 from puppeteer.training import run_folder
+from puppeteer.training.progress import Progress
 from puppeteer.training.settings import Training
 from puppeteer.training.trainer import Trainer
 from tests import pools
@@ -74,7 +76,11 @@ def test_a_folder_with_another_run_is_refused_and_left_alone(two_cheap_env, tmp_
 def test_config_groups_and_the_command_that_a_router_keeps(readers_env, tmp_path):
     assert train(readers_env, tmp_path, "algorithm=reinforce", "algorithm.rounds=20", "reward=log", "paths=2") == 0
     config, router = yaml.safe_load((tmp_path / "config.yaml").read_text()), Router.load(tmp_path)
-    assert (config["reward"]["step_cost"], config["algorithm"]["baseline"], router.pool.paths) == ("log", "none", 2)
+    assert (config["reward"]["step_cost"], config["algorithm"]["baseline"], router.workflow.pool.paths) == (
+        "log",
+        "none",
+        2,
+    )
     assert "reward.step_cost=log" in router.command
     assert "/" not in router.command
 
@@ -128,8 +134,8 @@ def test_a_warm_start_remembers_what_the_earlier_router_saw(tmp_path, capsys):
 def test_a_checkpoint_of_format_1_opens_whole(two_cheap, tmp_path):
     """It was taken after 40 rounds of 4 updates on the same simulated pool."""
     shutil.copy(Path(__file__).with_name("stored") / "checkpoint.safetensors", tmp_path)
-    trainer = Trainer(two_cheap, Training.checked({"policy": {"width": 8}}, "test"))
-    run_folder.Progress(tmp_path, trainer.learner)
-    moments = trainer.learner.policy.optimizer.state.values()
-    assert (trainer.learner.round, [float(one["step"]) for one in moments]) == (40, [160] * 8)
+    trainer = Trainer(ReplayCollector(two_cheap), Training.checked({"policy": {"width": 8}}, "test"))
+    Progress(tmp_path, trainer.model, range(40))
+    moments = trainer.model.policy.optimizer.state.values()
+    assert (trainer.model.round, [float(one["step"]) for one in moments]) == (40, [160] * 8)
     assert pools.on_test(two_cheap, trainer.router(), 0.1).utility(0.1) > 95

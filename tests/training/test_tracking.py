@@ -16,7 +16,7 @@ from wandb.proto.wandb_internal_pb2 import Record
 from puppeteer import Router
 from puppeteer.cli.main import main
 from puppeteer.training import run_folder, tracking
-from puppeteer.training.run_folder import Progress
+from puppeteer.training.progress import Progress
 from puppeteer.training.wandb_follower import json_lines
 from tests import pools
 from tests.live_envs import start, wait_until
@@ -137,15 +137,16 @@ def test_task_text_is_sent_if_asked_and_the_router_is_not_if_declined(env, tmp_p
 
 
 def test_a_resumed_run_continues_the_same_run_with_each_round_once(env, tmp_path, server, monkeypatch):
-    log = Progress.log
+    log = Progress._log
 
-    def interrupted(self, metrics):
-        log(self, metrics)
-        if metrics["round"] == 2:
+    def interrupted(self):
+        log(self)
+        if self.model.round == 2:
+            self.save()
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Progress, "log", interrupted)
+        patch.setattr(Progress, "_log", interrupted)
         assert train(env, tmp_path) == 130
     assert server.rounds() == [1, 2]
     assert train(env, tmp_path) == 0
