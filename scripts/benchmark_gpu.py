@@ -34,10 +34,15 @@ from puppeteer.recording.importing import import_calls
 from puppeteer.recording.replay import read_recorded
 from puppeteer.rollout.prepare import fit_replay, pool_of
 from puppeteer.rollout.replay import Replay
+from puppeteer.rollout.replay_collector import ReplayCollector
+from puppeteer.training.base import one_thread
 from puppeteer.training.encoding import Encoding
+from puppeteer.training.pool import fit_pool
+from puppeteer.training.ppo import GroupPPO
 from puppeteer.training.ppo_tuning import EncoderRounds
+from puppeteer.training.run import transformer_for
 from puppeteer.training.settings import Training
-from puppeteer.training.trainer import Trainer, one_thread, transformer_for
+from puppeteer.training.trainer import Trainer
 from scripts.random_encoder import random_encoder
 from scripts.stock import TranscriptEnv, TranscriptExtractor
 
@@ -84,7 +89,7 @@ def made_up_replay(folder: Path, tasks: int) -> Replay:
 
 def differences(replay: Replay, encoder: str, device: str) -> dict[str, float]:
     """From the CPU in fp32. Without a GPU, only bf16 and ONNX are compared."""
-    texts = replay.recorded.steps["text"][:32].to_list()
+    texts, collector = replay.recorded.steps["text"][:32].to_list(), ReplayCollector(replay)
 
     def results(on: str) -> dict[str, np.ndarray]:
         transformer = Transformer(EncoderSettings(encoder=encoder, precision="fp32"), on)
@@ -93,12 +98,12 @@ def differences(replay: Replay, encoder: str, device: str) -> dict[str, float]:
         with with_lora(transformer, 0):
             transformer.backward(texts, np.random.default_rng(0).normal(size=vectors.shape).astype(np.float32))
             slopes = [one.grad.flatten() for one in transformer.pooled.parameters() if one.grad is not None]
-        trainer = Trainer(replay, Training(device=on))
-        learner, rng = trainer.learner, np.random.default_rng(0)
-        played = trainer.collect(lambda seen: seen.mask / seen.mask.sum(1, keepdims=True), 256, 8, rng)
-        before = learner.network.arrays()
-        learner.learn_from(played, 1.0)
-        update = np.concatenate([(array - before[name]).ravel() for name, array in learner.network.arrays().items()])
+        model, rng = Trainer(collector, Training(device=on)).model, np.random.default_rng(0)
+        tasks = rng.choice(replay.training_tasks, 256)
+        model.rollout = collector.sample(lambda obs: obs.mask / obs.mask.sum(1, keepdims=True), tasks, 8, rng)
+        before = model.network.arrays()
+        model.train()
+        update = np.concatenate([(array - before[name]).ravel() for name, array in model.network.arrays().items()])
         return {"fp32 vectors": vectors, "LoRA gradient": torch.cat(slopes).cpu().numpy(), "PPO update": update}
 
     wanted, found = results("cpu"), {} if device == "cpu" else results(device)
@@ -152,27 +157,31 @@ def stock_rate(replay: Replay, transformer: Transformer) -> float:
 def training(replay: Replay, encoder: str, device: str, algorithm: dict[str, int]) -> dict[str, float]:
     """Ours frozen is a whole run from an empty cache: encoding, heads, imitation, PPO and the held-out tasks.
 
-    Loading the encoder and converting it to ONNX are not timed. The network is on the CPU, as with device=auto.
+    Loading the encoder is not timed. The network is on the CPU, as with device=auto.
     """
     policy = {"kind": "transformer", "encoder": encoder}
     settings = Training.model_validate({"device": device, "policy": policy, "algorithm": algorithm})
     transformer = transformer_for(settings)
     assert transformer
-    trainer = Trainer(replay, settings.model_copy(update={"device": "cpu"}), transformer)
-    ours = timed(trainer.fit, device)
-    figures = {"seconds": ours, "steps_per_second": trainer.learner.num_timesteps / ours}
+    on_cpu, fitted = settings.model_copy(update={"device": "cpu"}), []
+    ours = timed(lambda: fitted.append(fit_pool(replay, on_cpu, None, transformer)[0].model), device)
+    model = fitted[0]
+    assert isinstance(model, GroupPPO)
+    figures = {"seconds": ours, "steps_per_second": model.num_timesteps / ours}
     figures["stock_steps_per_second"] = stock_rate(replay, transformer)
 
     tuning = {"policy": policy | {"finetune": "ppo", "joint": False, "ppo_rounds": 4}, "algorithm": {"rounds": 4}}
-    settings, learner = Training.model_validate(tuning), trainer.learner
-    learner.algorithm, learner.round = settings.algorithm, 0
+    settings = Training.model_validate(tuning)
+    model.algorithm = settings.algorithm
     with ExitStack() as stack:
-        rounds = EncoderRounds(Encoding(replay, settings, transformer, None, stack), settings, learner, stack)
+        encoding = Encoding(replay, settings, transformer, None, stack)
+        rounds = EncoderRounds(encoding, ReplayCollector(encoding.replay), settings, model, stack)
+        encoding.read = lambda split: None  # type: ignore[method-assign]  # validation is timed for neither
         with one_thread():
-            rounds.play_round()  # loads the backward pass's kernels
-            learner.num_timesteps = 0
-            seconds = timed(lambda: [rounds.play_round() for _ in range(3)], device)
-        figures["lora_steps_per_second"] = learner.num_timesteps / seconds
+            model.learn(1, rounds)  # loads the backward pass's kernels
+            first = model.num_timesteps
+            seconds = timed(lambda: model.learn(callback=rounds, reset_num_timesteps=False), device)
+        figures["lora_steps_per_second"] = (model.num_timesteps - first) / seconds
         figures["lora_stock_steps_per_second"] = stock_rate(replay, transformer)
     for kind in ("", "lora_"):
         figures[f"{kind}vs_stock"] = figures[f"{kind}steps_per_second"] / figures[f"{kind}stock_steps_per_second"]

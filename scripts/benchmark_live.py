@@ -21,9 +21,9 @@ import numpy as np
 from puppeteer.pool.environment import Environment, load_environment
 from puppeteer.recording.caller import Store, open_caller
 from puppeteer.rollout.live import agents_for
-from puppeteer.router import Router
-from puppeteer.router.policy.network import sample
-from puppeteer.router.workflows.pool.episode import Episode
+from puppeteer.router import Episode, Router
+from puppeteer.router.policy.network import Observation, best_action
+from puppeteer.router.workflows.protocol import Conditions
 from puppeteer.training.settings import Online
 from scripts.benchmark_record import MEAN_LATENCY, SIGMA, SLOTS, write_environment
 from scripts.loopback import Body, Loopback, lognormal
@@ -44,12 +44,12 @@ async def lock_step(env: Environment, router: Router, seconds: float) -> float:
     """Episodes a second, in the same groups as live training. All take one step, and then wait for the slowest call."""
     agents, rng, numbers, finished = agents_for(router, env), np.random.default_rng(0), count(10**6), 0
 
+    def sample(obs: Observation) -> np.ndarray:
+        return best_action(router.logits(obs) + rng.gumbel(size=obs.mask.shape), obs.mask)
+
     def group() -> list[Episode]:
         question, weight = f"What is {(n := next(numbers))} + {n}?", np.exp(rng.uniform(*np.log(router.weight_range)))
-        return [
-            Episode(router.pool, router.estimates, lambda seen: sample(router.chances(seen), rng), question, weight)
-            for _ in range(Online().group_size)
-        ]
+        return [router.workflow.start(question, Conditions(weight), sample) for _ in range(Online().group_size)]
 
     async def step(episode: Episode) -> None:
         for call in episode.next_calls():

@@ -8,8 +8,8 @@ from pydantic import TypeAdapter
 from pydantic.fields import FieldInfo
 
 from puppeteer.cli.fields import fields_of, groups_of, help_of
-from puppeteer.training.api import written
 from puppeteer.cli.main import FLAGS, VERBS, command_of
+from puppeteer.training.api import written
 
 PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
 

@@ -1,28 +1,33 @@
-"""What the studies share: the converted pools, runs of the command, and leads over the tuned cascade."""
+"""What the studies share: the converted pools, runs of the command, and leads over the strongest baseline."""
 
 import json
 import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from puppeteer.evaluation.baselines.fixed import one_shot
 from puppeteer.evaluation.baselines.tuning import Tuner
 from puppeteer.evaluation.measures import resampled_means, with_interval
 from puppeteer.evaluation.settings import EvalSettings
+from puppeteer.evaluation.trial import CASCADE, THRESHOLD, UNTRAINED
 from puppeteer.pool.environment import load_environment
 from puppeteer.recording.replay import Recorded, read_recorded
 from puppeteer.rollout.play import Policy, play
 from puppeteer.rollout.prepare import fit_replay, pool_of
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Router
+from puppeteer.router.policy.network import untrained_action
+from puppeteer.router.workflows.pool.cascade import Cascade
+from puppeteer.router.workflows.protocol import Choose
+from puppeteer.training.pool import fit_pool
 from puppeteer.training.settings import Training
-from puppeteer.training.trainer import Trainer
 from scripts.convert import convert
 
 POOLS = ("math-roles", "mmlu-pro", "mixed")
@@ -76,7 +81,7 @@ def timed_command(*arguments: str) -> dict[str, float]:
 
 
 def trained(replay: Replay, **settings: Any) -> Router:
-    return Trainer(replay, Training.model_validate(settings)).fit()
+    return fit_pool(replay, Training.model_validate(settings))[0].measured()
 
 
 def with_agents(whole: Replay, kept: Sequence[int]) -> Replay:
@@ -100,19 +105,50 @@ def utilities(replay: Replay, policies: Sequence[Policy], **conditions: Any) -> 
     return np.mean([100 * (one.score - weight * one.cost) for one, weight in zip(played, WEIGHTS, strict=True)], 0)
 
 
-def against_cascade(replay: Replay, policy: Policy, **conditions: Any) -> np.ndarray:
-    """[2, test tasks]: the utilities of a policy, and of the cascade that is tuned for the same conditions."""
-    tuner = Tuner(replay, replay.tasks("train", "validation", covered=True), **conditions)
-    pairs = ([policy] * len(WEIGHTS), tuner.cascades(WEIGHTS))
-    return np.array([utilities(replay, policies, **conditions) for policies in pairs])
+def acting(replay: Replay, choose: Choose) -> Policy:
+    return partial(replay.workflow.act, choose)
 
 
-def compared(*pairs: np.ndarray) -> Row:
-    """The mean of some results of `against_cascade` on the same tasks."""
-    ours, cascade = np.mean(pairs, 0)
-    lead = with_interval(resampled_means({"lead": ours - cascade})["lead"])
+def utility_of(replay: Replay, choose: Choose, **conditions: Any) -> np.ndarray:
+    """[test tasks]: the mean over WEIGHTS."""
+    return utilities(replay, [acting(replay, choose)] * len(WEIGHTS), **conditions)
+
+
+class Comparison(NamedTuple):
+    ours: np.ndarray  # [test tasks]: utilities
+    theirs: np.ndarray
+    baseline: str
+
+
+def against_best(replay: Replay, choose: Choose, **conditions: Any) -> Comparison:
+    """A policy beside the baseline that does best on the test tasks, each being tuned for the same conditions."""
+    pool, tuner = replay.pool, Tuner(replay, replay.tasks("train", "validation", covered=True), **conditions)
+    cascades = tuner.cascades(WEIGHTS)
+    tuned: dict[str, list[Cascade]] = {
+        CASCADE: cascades,
+        THRESHOLD: tuner.threshold_cascades(WEIGHTS, cascades),
+        "best single": list(map(tuner.best_single, WEIGHTS)),
+        "majority vote": list(map(tuner.majority_vote, WEIGHTS)),
+    }
+    for agent in np.flatnonzero(tuner.available).tolist():
+        tuned[f"single:{pool.agents[agent]}"] = [tuner.single(agent, weight) for weight in WEIGHTS]
+    baselines = {
+        name: utilities(replay, [partial(cascade.act, pool, replay.estimates) for cascade in chosen], **conditions)
+        for name, chosen in tuned.items()
+    }
+    baselines["one-shot"] = utilities(replay, [one_shot(pool)] * len(WEIGHTS), **conditions)
+    baselines[UNTRAINED] = utility_of(replay, partial(untrained_action, replay.workflow.layout), **conditions)
+    best = max(baselines, key=lambda name: baselines[name].mean())
+    return Comparison(utility_of(replay, choose, **conditions), baselines[best], best)
+
+
+def compared(*comparisons: Comparison) -> Row:
+    """The mean of some comparisons on the same tasks."""
+    ours, theirs = np.mean([(one.ours, one.theirs) for one in comparisons], 0)
+    lead = with_interval(resampled_means({"lead": ours - theirs})["lead"])
     return {
         "router": f"{ours.mean():.2f}",
-        "cascade": f"{cascade.mean():.2f}",
+        "best baseline": f"{theirs.mean():.2f}",
+        "which": ", ".join(dict.fromkeys(one.baseline for one in comparisons)),
         "lead (95%)": "{value:+.2f} ({low:+.2f}, {high:+.2f})".format(**lead),
     }

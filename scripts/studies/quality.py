@@ -8,11 +8,12 @@ import polars as pl
 import yaml
 from sb3_contrib import MaskablePPO
 
+from puppeteer.rollout.gym.vec_env import make_vec_env
 from puppeteer.rollout.prepare import fit_replay
 from puppeteer.shipped_files import shipped
-from puppeteer.training.trainer import one_thread
-from scripts.stock import BatchedEnv, greedy
-from scripts.studies.bench import POOLS, Bench, Row, against_cascade, compared, resplit, trained, with_agents
+from puppeteer.training.base import one_thread
+from scripts.stock import greedy
+from scripts.studies.bench import POOLS, Bench, Comparison, Row, against_best, compared, resplit, trained, with_agents
 
 
 def quality(bench: Bench) -> Iterator[Row]:
@@ -22,25 +23,28 @@ def quality(bench: Bench) -> Iterator[Row]:
         results = [json.loads((run / "eval.json").read_text()) for run in runs]
         utility = 100 * (pl.col("score") - pl.col("cost_weight") * pl.col("cost") / results[0]["cost_unit"])
         pairs = []
-        for run in runs:
+        for run, result in zip(runs, results, strict=True):
             episodes = pl.read_ndjson(run / "episodes.jsonl").group_by("policy", "task_id").agg(utility=utility.mean())
-            pairs.append(
-                [episodes.filter(policy=policy).sort("task_id")["utility"] for policy in ("learned", "cascade")]
-            )
+            rival = result["verdict"]["against"]
+            ours, theirs = (episodes.filter(policy=policy).sort("task_id")["utility"] for policy in ("learned", rival))
+            pairs.append(Comparison(ours.to_numpy(), theirs.to_numpy(), rival))
         policies = [result["policies"] for result in results]
-        savings = {name: [one[name]["saving"] or {"value": 0} for one in policies] for name in ("learned", "cascade")}
         yield {
             "pool": name,
             "best single": f"{policies[0]['best single']['utility']['value']:.2f}",
             "one-shot": f"{policies[0]['one-shot']['utility']['value']:.2f}",
-            **compared(*map(np.array, pairs)),
-            "lead by seed": " ".join(f"{one['cascade']['router_lead']['value']:+.2f}" for one in policies),
-            "router's saving (95%)": _saving(savings["learned"]),
-            "cascade's saving (95%)": _saving(savings["cascade"]),
+            "cascade": f"{policies[0]['cascade']['utility']['value']:.2f}",
+            **compared(*pairs),
+            "lead by seed": " ".join(f"{result['verdict']['lead']['value']:+.2f}" for result in results),
+            "router's saving (95%)": _saving([one["learned"] for one in policies]),
+            "best baseline's saving (95%)": _saving(
+                [one[pair.baseline] for one, pair in zip(policies, pairs, strict=True)]
+            ),
         }
 
 
-def _saving(seeds: list[dict[str, float]]) -> str:
+def _saving(policies: list[Row]) -> str:
+    seeds = [policy["saving"] or {} for policy in policies]
     value, low, high = (np.mean([seed.get(part, 0) for seed in seeds]) for part in ("value", "low", "high"))
     return f"{value:.1f}× ({low:.1f}, {high:.1f})" if value else "never reached"
 
@@ -52,11 +56,11 @@ def subsets(bench: Bench) -> Iterator[Row]:
         for half in np.array_split(np.random.default_rng(0).permutation(len(whole.pool.agents)), 2):
             replay = with_agents(whole, sorted(half.tolist()))
             row = {"pool": name, "agents": ", ".join(replay.pool.agents)}
-            yield row | compared(against_cascade(replay, trained(replay).act))
+            yield row | compared(against_best(replay, trained(replay).choose))
 
 
 def little_data(bench: Bench) -> Iterator[Row]:
-    """The router and the cascade get the same few tasks, and no validation tasks. The cost unit is the whole pool's."""
+    """The router and the baselines get the same few tasks, and no validation tasks. The cost unit is the whole pool's."""
     for name in POOLS:
         whole = bench.replay(name)
         for size, draws in ((100, 1), (300, 3), (1000, 1)):
@@ -65,7 +69,7 @@ def little_data(bench: Bench) -> Iterator[Row]:
                 splits = np.where(whole.recorded.tasks["split"] == "test", "test", "unused")
                 splits[np.random.default_rng(seed).permutation(whole.tasks("train"))[:size]] = "train"
                 replay = fit_replay(whole.pool, resplit(whole.recorded, splits), whole.pool.cost_unit)
-                pairs.append(against_cascade(replay, trained(replay, seed=seed).act))
+                pairs.append(against_best(replay, trained(replay, seed=seed).choose))
             yield {"pool": name, "tasks": size, "calls": size * len(whole.pool.agents), "draws": draws} | compared(
                 *pairs
             )
@@ -77,9 +81,9 @@ def recipes(bench: Bench) -> Iterator[Row]:
     plain = {"dropped": 0, "repriced": 0, "budgeted": 0}
     for name in POOLS:
         replay = bench.replay(name)
-        policy = trained(replay, algorithm=reinforce, conditions=plain).act
+        policy = trained(replay, algorithm=reinforce, conditions=plain).choose
         yield {"pool": name, "recipe": f"REINFORCE, {reinforce['rounds']:,} updates"} | compared(
-            against_cascade(replay, policy)
+            against_best(replay, policy)
         )
         tuned = {"n_steps": 128, "batch_size": 2048, "n_epochs": 4, "gamma": 1, "ent_coef": 0.01}
         for label, copies, steps, settings in (
@@ -87,7 +91,7 @@ def recipes(bench: Bench) -> Iterator[Row]:
             ("MaskablePPO, tuned", 64, 1_200_000, tuned | {"learning_rate": lambda left: 2e-3 * left}),
         ):
             with one_thread():
-                model = MaskablePPO("MlpPolicy", BatchedEnv(replay, copies), seed=0, device="cpu", **settings)
+                model = MaskablePPO("MlpPolicy", make_vec_env(replay, copies), seed=0, device="cpu", **settings)
                 model.learn(steps)
             row = {"pool": name, "recipe": f"{label}, {steps:,} steps"}
-            yield row | compared(against_cascade(replay, greedy(model, replay)))
+            yield row | compared(against_best(replay, greedy(model)))

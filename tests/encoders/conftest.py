@@ -1,6 +1,5 @@
 import pytest
 
-from puppeteer.training.trainer import Trainer
 from tests import pools
 from tests.encoders import ordered
 
@@ -23,5 +22,4 @@ def plain(ordered_env):
 @pytest.fixture(scope="session")
 def frozen(plain, llama):
     """A router with a frozen encoder, and the replay that it was trained on."""
-    trainer = Trainer(plain, ordered.training(llama))
-    return trainer.fit(), trainer.replay
+    return ordered.fitted(plain, ordered.training(llama))

@@ -3,6 +3,8 @@
 import numpy as np
 import polars as pl
 
+from puppeteer.training.pool import fit_pool
+from puppeteer.training.run import transformer_for
 from puppeteer.training.settings import Training
 from scripts.random_encoder import random_encoder
 from tests import pools
@@ -42,3 +44,9 @@ def logs(tasks=400, telling=True):
 def training(encoder, algorithm=None, device="cpu", **policy):
     policy = {"kind": "transformer", "encoder": encoder, **policy}
     return Training.checked({"policy": policy, "algorithm": pools.QUICK | (algorithm or {}), "device": device}, "test")
+
+
+def fitted(plain, settings, folder=None):
+    """A router, and the replay that it was trained on."""
+    trainer, replay = fit_pool(plain, settings, folder, transformer_for(settings))
+    return trainer.measured(), replay

@@ -10,9 +10,8 @@ from puppeteer.estimators.encoders.converting import converted
 from puppeteer.estimators.encoders.lora import with_lora
 from puppeteer.estimators.encoders.settings import EncoderSettings
 from puppeteer.estimators.encoders.transformer import Pooled, Transformer
-from puppeteer.training import trainer as training
+from puppeteer.training import progress
 from puppeteer.training.ppo_tuning import EncoderRounds
-from puppeteer.training.trainer import Trainer
 from tests import pools
 from tests.encoders import ordered
 from tests.encoders.ordered import TEXTS
@@ -71,27 +70,27 @@ def test_a_model_is_back_on_its_device_after_conversion(device, llama):
 def test_a_fine_tuning_run_goes_on_from_its_checkpoint_on_another_device(
     first, second, plain, llama, tmp_path, monkeypatch
 ):
-    def trainer(device):
+    def fit(device):
         tuning = {"finetune": "both", "right_folds": 2, "right_epochs": 1, "lora_rate": 1e-2, "ppo_rounds": 4}
-        return Trainer(plain, ordered.training(llama, device=device, **tuning))
+        return ordered.fitted(plain, ordered.training(llama, device=device, **tuning), tmp_path)
 
-    play_round, snapshots = EncoderRounds.play_round, []
+    collect, snapshots = EncoderRounds.collect, []
 
-    def stopping_once(rounds):
-        if rounds.learner.round == rounds.last - 2:
-            snapshots.append(rounds.learner.snapshot())
+    def stopping_once(rounds, *arguments):
+        if rounds.model.round == rounds.last - 2:
+            snapshots.append((rounds.model.network.arrays(), rounds.tuner.snapshot()))
             if len(snapshots) == 1:
                 raise InterruptedError
-        return play_round(rounds)
+        return collect(rounds, *arguments)
 
-    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(EncoderRounds, "play_round", stopping_once)
+    monkeypatch.setattr(progress, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(EncoderRounds, "collect", stopping_once)
     with pytest.raises(InterruptedError):
-        trainer(first).fit(tmp_path)
-    router = (resumed := trainer(second)).fit(tmp_path)
+        fit(first)
+    router, replay = fit(second)
     np.testing.assert_equal(*snapshots)
     light = pools.on_test(plain, pools.trained(plain), 0.3).utility(0.3)
-    assert pools.on_test(resumed.replay, router, 0.3).utility(0.3) > light + 3
+    assert pools.on_test(replay, router, 0.3).utility(0.3) > light + 3
 
 
 def test_batches_suit_the_memory_that_a_gpu_has_left(llama, monkeypatch):

@@ -11,9 +11,9 @@ from puppeteer.estimators.heads import Lessons, answered
 from puppeteer.export import cases
 from puppeteer.export.repeat_cases import outcome
 from puppeteer.rollout.prepare import fit_replay
+from puppeteer.rollout.replay_collector import ReplayCollector
 from puppeteer.router.policy.heads import Heads
-from puppeteer.router.workflows.pool.features import view
-from puppeteer.training import trainer as training
+from puppeteer.training import progress
 from puppeteer.training.encoding import Encoding
 from puppeteer.training.ppo_tuning import EncoderRounds
 from puppeteer.training.right_tuning import _tuned, tuned_scores
@@ -62,14 +62,15 @@ def test_the_lora_weights_get_the_gradient_of_the_ppo_loss(paths, plain, llama, 
     """Against the change in that loss when the weights are moved, the texts read again and the features rebuilt."""
     settings = ordered.training(llama, {"rounds": 1, "clip_range": 100}, finetune="ppo")
     plain, transformer = fit_replay(replace(plain.pool, paths=paths), plain.recorded), Transformer(settings.policy)
-    learner = Trainer(plain, settings, transformer).learner
     monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *_, **__: None)
     with ExitStack() as stack:
         encoding = Encoding(plain, settings, transformer, None, stack)
-        rounds, replay = EncoderRounds(encoding, settings, learner, stack), encoding.replay
+        collector = ReplayCollector(replay := encoding.replay)
+        trainer = Trainer(collector, settings)
+        rounds = EncoderRounds(encoding, collector, settings, model := trainer.model, stack)
         monkeypatch.setattr(rounds.tuner._optimizer, "step", lambda: None)
-        rounds.play_round()
-        played, lora = learner.experience, [one for one in transformer.pooled.parameters() if one.grad is not None]
+        trainer.fit(callbacks=[rounds])
+        played, lora = model.rollout, [one for one in transformer.pooled.parameters() if one.grad is not None]
         size = float(torch.cat([one.grad.flatten() for one in lora]).norm())
 
         def loss_after(distance):
@@ -81,10 +82,10 @@ def test_the_lora_weights_get_the_gradient_of_the_ppo_loss(paths, plain, llama, 
                 state.prior, voted = replay.readings.prior[state.task], state.signature != 0
                 state.vote[:, :, 2] = np.take_along_axis(state.prior, state.agent.clip(0), 1) * voted
                 state.vote[:, :, 3] = replay.readings.evidence[state.row] * voted
-                views.append(view(replay.pool, replay.estimates, state))
+                views.append(replay.workflow.observe(state))
             context, rows, _ = map(np.concatenate, zip(*views, strict=True))
-            moved = replace(played, view=played.view._replace(context=context, rows=rows))
-            return learner.loss(*learner._batch(moved)).item()
+            moved = replace(played, observations=played.observations._replace(context=context, rows=rows))
+            return model.loss(*model.tensors(moved))[0].item()
 
         assert size > 1e-3
         assert (loss_after(0.003) - loss_after(-0.006)) / 0.006 == pytest.approx(size, rel=0.05)
@@ -94,16 +95,15 @@ def test_the_lora_weights_get_the_gradient_of_the_ppo_loss(paths, plain, llama, 
 @pytest.mark.parametrize("finetune", ["ppo", "both"])
 def test_a_router_tuned_in_ppo_resumes_exactly_and_decides_as_evaluated(finetune, plain, llama, tmp_path, monkeypatch):
     settings = ordered.training(llama, {"rounds": 12}, finetune=finetune, ppo_rounds=8, lora_rate=1e-2)
-    whole = Trainer(plain, settings)
-    router, replay = whole.fit(), whole.replay
-    assert np.abs(router.encoder([ordered.EASY]) - whole._transformer.vectors([ordered.EASY])).max() > 0.01
+    router, replay = ordered.fitted(plain, settings)
+    assert np.abs(router.encoder([ordered.EASY]) - Transformer(settings.policy).vectors([ordered.EASY])).max() > 0.01
     played = pools.on_test(replay, router, 0.1)
     assert {outcome(router, case) for case in cases.evaluated(replay, replay.tasks("test"), 0.1, played)} == {"same"}
 
-    play_round = EncoderRounds.play_round
+    collect = EncoderRounds.collect
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(training, "CHECKPOINT_SECONDS", 0)
-        patch.setattr(EncoderRounds, "play_round", lambda self: 1 / (self.learner.round - 8) and play_round(self))
-        Trainer(plain, settings).fit(tmp_path)
+        patch.setattr(progress, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(EncoderRounds, "collect", lambda self, *rest: 1 / (self.model.round - 8) and collect(self, *rest))
+        ordered.fitted(plain, settings, tmp_path)
     for _ in range(2):  # the second finds the run finished
-        assert Trainer(plain, settings).fit(tmp_path).fingerprint == router.fingerprint
+        assert ordered.fitted(plain, settings, tmp_path)[0].fingerprint == router.fingerprint

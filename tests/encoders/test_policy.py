@@ -14,9 +14,8 @@ from puppeteer.pool.pipelines import rules_router
 from puppeteer.rollout.prepare import fit_replay, replay_for
 from puppeteer.router.policy.encoder import GRAPH_WEIGHTS
 from puppeteer.training.encoding import Encoding
-from puppeteer.training.run import train
+from puppeteer.training.run import train, transformer_for
 from puppeteer.training.settings import TrainSettings
-from puppeteer.training.trainer import transformer_for
 from tests import pipelines, pools
 from tests.encoders import ordered
 
@@ -51,7 +50,10 @@ def test_the_heads_see_no_held_out_score(frozen, plain, llama):
     recorded = plain.recorded
     held_out = (recorded.tasks["split"] != "train").gather(recorded.steps["task"])
     flipped = recorded.steps.with_columns(score=pl.when(held_out).then(1 - pl.col("score")).otherwise("score"))
-    heads, wanted = encoded(fit_replay(plain.pool, replace(recorded, steps=flipped)), llama).heads, frozen[0].estimates
+    heads, wanted = (
+        encoded(fit_replay(plain.pool, replace(recorded, steps=flipped)), llama).heads,
+        frozen[0].workflow.estimates,
+    )
     assert heads.question.any() and (heads.question == wanted.heads.question).all()
     assert heads.reply.any() and (heads.reply == wanted.heads.reply).all()
 
@@ -97,7 +99,8 @@ def test_the_event_loop_never_waits_for_the_encoder(frozen):
         return router.encoder(texts)
 
     spy.described = router.encoder.described
-    spied = router.changed(estimates=replace(router.estimates, heads=replace(router.estimates.heads, encoder=spy)))
+    estimates = router.workflow.estimates
+    spied = router.with_workflow(estimates=replace(estimates, heads=replace(estimates.heads, encoder=spy)))
     agents = {"cheap": lambda _: ordered.UNSOUND, "dear": lambda _: ordered.SOUND}
     asyncio.run(spied.arun(ordered.EASY, agents, cost_weight=0.1))
     assert list(first_read_on) == [ordered.EASY, ordered.UNSOUND, ordered.SOUND]
