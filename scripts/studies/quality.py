@@ -60,7 +60,7 @@ def subsets(bench: Bench) -> Iterator[Row]:
 
 
 def little_data(bench: Bench) -> Iterator[Row]:
-    """The router and the baselines get the same few tasks, and no validation tasks. The cost unit is the whole pool's."""
+    """All policies get the same few tasks, and no validation tasks. The cost unit is the whole pool's."""
     for name in POOLS:
         whole = bench.replay(name)
         for size, draws in ((100, 1), (300, 3), (1000, 1)):

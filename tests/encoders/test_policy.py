@@ -1,5 +1,4 @@
 import asyncio
-import json
 import threading
 from contextlib import ExitStack
 from dataclasses import replace
@@ -7,6 +6,7 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
+import puppeteer
 from puppeteer import PuppeteerError, Router
 from puppeteer.export import cases, standalone
 from puppeteer.export.repeat_cases import outcome
@@ -67,10 +67,12 @@ def test_a_saved_router_decides_in_use_as_it_was_evaluated(frozen, ordered_env, 
     assert (pools.on_test(replay_for(router, ordered_env, replay.recorded), router, 0.1).rows == played.rows).all()
 
 
-def test_only_a_router_with_an_encoder_has_the_newer_format(frozen, router, tmp_path):
-    for one, version in ((frozen[0], 2), (router, 1)):
-        one.save(tmp_path)
-        assert json.loads((tmp_path / "router.json").read_text())["format"] == version
+@pytest.mark.slow
+def test_a_pipeline_reads_its_text_with_the_encoder(llama, tmp_path):
+    simulation = {"pilot": 30, "rounds": 2, "groups": 4, "group_size": 2, "test_tasks": 4}
+    policy = {"kind": "transformer", "encoder": llama}
+    run = puppeteer.train("maven-sim", tmp_path, policy=policy, simulation=simulation, eval={"tuning_tasks": 2})
+    assert run.router.encoder([ordered.EASY]).shape == (1, 16) and run.results["tasks"]["compared"] == 4
 
 
 def test_a_damaged_or_missing_encoder_is_refused(frozen, tmp_path):
@@ -124,7 +126,6 @@ def test_an_export_holds_the_encoder_and_no_path(frozen, ordered_env, llama, tmp
     [
         ({"policy": {"finetune": "right"}}, "add policy=transformer"),
         ({"policy": {"kind": "transformer", "lora_rank": 4}}, "no effect with finetune=none"),
-        ({"policy": {"kind": "transformer"}, "env": "vmao-sim"}, "serves only pools"),
         ({"policy": {"kind": "transformer", "encoder": "./nowhere"}}, "no such folder"),
         ({"policy": {"kind": "transformer"}, "device": "cuda:99"}, "use device=cpu"),
     ],
