@@ -5,6 +5,7 @@ All that is kept in a graph's state is plain JSON, so any checkpointer can hold 
 
 import logging
 import re
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,9 +15,11 @@ from puppeteer.extras import needs
 from puppeteer.router import Call, Episode, Result, Router
 from puppeteer.router.callables import AgentFunction, as_step, check_agents, is_async
 from puppeteer.router.errors import PuppeteerError
+from puppeteer.router.messages import question_in
 from puppeteer.router.reports import report_all
 
 with needs("langgraph", "a graph"):
+    from langchain_core.messages import BaseMessage, convert_to_openai_messages
     from langgraph.errors import GraphBubbleUp
     from langgraph.graph import END, START, StateGraph
     from langgraph.graph.state import CompiledStateGraph
@@ -34,19 +37,25 @@ def node_name(agent: str) -> str:
 
 
 def _start(router: Router, state: Mapping[str, Any]) -> Episode:
-    if "question" not in state:
-        raise PuppeteerError('the graph\'s state has no "question"; pass one, as in graph.invoke({"question": ...})')
-    return router.start(
-        state["question"], state.get("cost_weight"), state.get("budget"), state.get("unavailable") or ()
-    )
+    if "question" not in state and "messages" not in state:
+        raise PuppeteerError(
+            'the graph\'s state has no "question" or "messages"; pass one, as in graph.invoke({"question": ...})'
+        )
+    # A graph of the user's own may keep `messages` for another purpose, so its `question` comes first.
+    asked = state.get("question")
+    messages = state.get("messages") if asked is None else None
+    if messages and isinstance(messages, list) and any(isinstance(message, BaseMessage) for message in messages):
+        messages = convert_to_openai_messages(messages)
+    question = question_in({**state, "messages": messages})
+    return router.start(question, state.get("cost_weight"), state.get("budget"), state.get("unavailable") or ())
 
 
 @dataclass(frozen=True)
 class Routing:
     """For a graph of your own, which makes one call at a time.
 
-    Its state needs `question` and `episode`, and may have `cost_weight`, `budget` and `unavailable`. LangGraph discards
-    what a routing function writes, so it is each agent's node that returns `observe` or `fail`.
+    Its state needs `episode`, and `question` or `messages`; it may have the other inputs of `GraphState`. LangGraph
+    discards what a routing function writes, so it is each agent's node that returns `observe` or `fail`.
     """
 
     router: Router
@@ -76,10 +85,16 @@ class Routing:
         return self._waiting(self.episode(state))
 
     def observe(
-        self, state: Mapping[str, Any], reply: str, cost: float | None = None, answer: str | None = None
+        self,
+        state: Mapping[str, Any],
+        reply: str | None,
+        cost: float | None = None,
+        answer: str | None = None,
+        **details: Any,
     ) -> dict[str, Any]:
+        """The arguments after the state are those of the episode's `observe`."""
         episode = self.episode(state)
-        episode.observe(self._waiting(episode), reply, cost, answer)
+        episode.observe(self._waiting(episode), reply, cost, answer, **details)
         return {"episode": episode.state()}
 
     def fail(self, state: Mapping[str, Any]) -> dict[str, Any]:
@@ -101,7 +116,11 @@ def _gathered(old: list[Report], new: list[Report] | None) -> list[Report]:
 
 
 class GraphState(TypedDict, total=False):
-    question: str
+    question: str | None
+    messages: list[Any]  # in place of a question: OpenAI's or LangChain's
+    tools: list[dict[str, Any]] | None
+    tool_choice: str | dict[str, Any] | None
+    response_format: dict[str, Any] | None
     cost_weight: float | None
     budget: float | None
     unavailable: list[str]
@@ -109,6 +128,7 @@ class GraphState(TypedDict, total=False):
     reports: Annotated[list[Report], _gathered]  # of the calls that run now, in parallel
     answer: str | None
     reply: str | None  # that holds the answer
+    tool_calls: list[Any]  # of that reply
     cost: float
 
 
@@ -129,7 +149,8 @@ def build_graph(
 
     def progress(episode: Episode) -> dict[str, Any]:
         step = None if episode.next_calls() else episode.answered_by
-        found = {"answer": step and step.answer, "reply": step and step.text, "cost": episode.cost}
+        found: dict[str, Any] = {"answer": step and step.answer, "reply": step and step.text, "cost": episode.cost}
+        found["tool_calls"] = list(step.tool_calls) if step else []
         return {"episode": episode.state(), "reports": None, **found}
 
     def begin(state: GraphState) -> dict[str, Any]:
@@ -160,6 +181,7 @@ def _node(router: Router, function: AgentFunction, go_on_after: tuple[type[Excep
         episode = router.resume(sent["episode"])
         call, results = episode.next_calls()[sent["call"]], list[Any]()
         report |= {"call": sent["call"], "reply": None}
+        started = time.monotonic()
         try:
             yield call, results.append
         except GraphBubbleUp:  # an interrupt is no failure
@@ -169,9 +191,10 @@ def _node(router: Router, function: AgentFunction, go_on_after: tuple[type[Excep
             log.warning("Going on without %s: %s", call.agent, report["error"])
         else:
             # A result that cannot be read fails here, where resuming would call the function again.
-            step = as_step(episode, call, results[0])
+            step = as_step(episode, call, results[0], time.monotonic() - started)
             given = results[0].answer if isinstance(results[0], Result) else None
             report |= {"reply": step.text, "cost": step.cost, "answer": given}
+            report |= {"tool_calls": list(step.tool_calls), "seconds": step.seconds}
 
     def plain(sent: Mapping[str, Any]) -> dict[str, Any]:
         with attempt(sent, report := Report()) as (call, keep):

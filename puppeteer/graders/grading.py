@@ -1,12 +1,13 @@
 """A grader extracts a reply's answer and scores it against the gold one, from 0 to 1."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from puppeteer.graders.calls import Scoring, ask_judge, run_tests
 from puppeteer.graders.function import load_function
@@ -14,6 +15,7 @@ from puppeteer.graders.scores import SCORES, algebra
 from puppeteer.models.failures import Transient
 from puppeteer.router.answers.extraction import extract
 from puppeteer.router.errors import PuppeteerError
+from puppeteer.router.messages import read_tool_calls
 from puppeteer.tasks.gold import usable_gold
 from puppeteer.tasks.spec import ANSWER_KINDS, TasksSpec
 from puppeteer.tasks.task import Task
@@ -69,14 +71,17 @@ def load_grader(
     return Grader(spec.grader, spec.extractor, rule)
 
 
-def grade(grader: str, response: str, gold: str) -> Grade:
-    """Extract the answer of `response` and score it. A reply with no answer scores 0. For `code`, gold is the tests."""
+def grade(grader: str, response: str, gold: str, tool_calls: Sequence[Any] | None = None) -> Grade:
+    """Extract the answer of `response` and score it. A reply with no answer scores 0. For `code`, gold is the tests.
+
+    `tool_calls` are the reply's, in OpenAI's shape.
+    """
     if grader not in (*SCORES, "code"):
         cause = f"the {grader} grader needs an environment" if grader in GRADERS else f'unknown grader "{grader}"'
         raise PuppeteerError(f"{cause}; choose from {', '.join(SCORES)}, code")
     task = Task("", "", str(gold), "test")
     usable_gold(grader, task.gold)
-    answer = extract(ANSWER_KINDS[grader], response)
+    answer = extract(ANSWER_KINDS[grader], response, read_tool_calls(tool_calls))
     if answer is None:
         return Grade(None, 0.0)
     if grader != "code":

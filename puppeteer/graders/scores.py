@@ -148,4 +148,6 @@ SCORES: dict[str, Callable[[str, str], float]] = {
     "math": same_formula,
     "f1": token_f1,
     "coverage": coverage,
+    "tool_calls": equal,
+    "json": equal,
 }

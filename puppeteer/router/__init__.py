@@ -6,6 +6,7 @@ Imports within this package are relative, so that it also works when copied unde
 from .callables import Result
 from .episode import Call, Decision, Episode, Step
 from .errors import PuppeteerError
+from .messages import Question
 from .router import Router
 from .workflows.pipeline.context import Context, together
 from .workflows.pipeline.definition import Pipeline
@@ -20,6 +21,7 @@ __all__ = [
     "FinalAnswer",
     "Pipeline",
     "PuppeteerError",
+    "Question",
     "Result",
     "Router",
     "Step",

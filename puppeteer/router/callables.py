@@ -3,7 +3,8 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+import time
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -20,9 +21,10 @@ T = TypeVar("T")
 class Result:
     """What an agent's function returns where the reply's text is not all: the arguments of `observe`."""
 
-    text: str
+    text: str | None
     cost: float | None = None
     answer: str | None = None
+    tool_calls: Sequence[Any] | None = None
 
 
 # Plain or async. It is given a Call, and returns the reply's text or a Result.
@@ -44,10 +46,9 @@ def is_async(function: AgentFunction) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-def as_step(episode: Episode, call: Call, result: Any) -> Step:
-    if isinstance(result, Result):
-        return episode.step_of(call, result.text, result.cost, result.answer)
-    return episode.step_of(call, result)
+def as_step(episode: Episode, call: Call, result: Any, seconds: float) -> Step:
+    given = result if isinstance(result, Result) else Result(result)
+    return episode.step_of(call, given.text, given.cost, given.answer, tool_calls=given.tool_calls, seconds=seconds)
 
 
 async def finish(episode: Episode, agents: Mapping[str, AgentFunction]) -> None:
@@ -55,7 +56,7 @@ async def finish(episode: Episode, agents: Mapping[str, AgentFunction]) -> None:
     errors: list[Exception] = []
 
     async def perform(call: Call) -> Step | None:
-        function = agents[call.agent]
+        function, started = agents[call.agent], time.monotonic()
         try:
             result = function(call) if is_async(function) else await asyncio.to_thread(function, call)
             result = await result if inspect.isawaitable(result) else result
@@ -63,7 +64,7 @@ async def finish(episode: Episode, agents: Mapping[str, AgentFunction]) -> None:
             log.warning("Going on without %s: %s", call.agent, type(error).__name__)  # its message may hold a key
             errors.append(error)
             return None
-        return as_step(episode, call, result)
+        return as_step(episode, call, result, time.monotonic() - started)
 
     await run_episode(episode, perform)
     if errors and not episode.steps:

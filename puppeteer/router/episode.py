@@ -7,13 +7,14 @@ deterministic: the same reports in the same order lead to the same calls.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .answers.structured import calls_answer
 from .errors import PuppeteerError
-from .messages import Message
+from .messages import Message, Question, ToolCall, read_tool_calls, written
 from .policy.network import Observation
 
 if TYPE_CHECKING:
@@ -31,6 +32,13 @@ class Step:
     tokens: int = field(default=0, compare=False)  # of its prompts and replies; 0 if they were not counted
     output_tokens: int | None = None  # of its reply, thoughts included, if they were counted
     verdict: float | None = None  # of a checker, from 0 for wrong to 1 for right, on the draft that it read
+    tool_calls: tuple[ToolCall, ...] = field(default=(), hash=False)  # of the question's tools, for the client to run
+    seconds: float | None = field(default=None, compare=False)  # that it took, if known
+
+    @property
+    def written(self) -> str:
+        """The text and the tool calls, as the router and other agents read them."""
+        return written(self.text, self.tool_calls)
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,7 @@ class Call:
     """A call that the episode waits for."""
 
     agent: str
-    question: str
+    question: str  # a Question, which holds the whole request
     read: tuple[Step, ...] = ()  # the earlier steps that the agent is to see, oldest first
     sample: int = 0  # which of its replies to this same input is wanted
     path: int = 0  # in a pipeline, the call's number
@@ -48,11 +56,18 @@ class Call:
 
     @property
     def messages(self) -> list[Message]:
-        """A pipeline's prompt; or else the question and what the agent reads, for one with no prompt of its own."""
+        """A pipeline's prompt; or else the conversation and what the agent reads, for one with no prompt of its own."""
         if self.prompt:
             return [{"role": speaker, "content": text} for speaker, text in self.prompt]
-        parts = [self.question, *(f"[{step.agent}]\n{step.text}" for step in self.read)]
-        return [{"role": "user", "content": "\n\n".join(parts)}]
+        messages, parts = Question.of(self.question).messages, [f"[{step.agent}]\n{step.written}" for step in self.read]
+        if parts and messages[-1]["role"] == "user" and isinstance(messages[-1]["content"], str):
+            parts.insert(0, messages.pop()["content"])
+        return [*messages, {"role": "user", "content": "\n\n".join(parts)}] if parts else messages
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The question's `tools`, `tool_choice` and `response_format`, to be sent beside the messages."""
+        return {} if self.prompt else Question.of(self.question).settings
 
 
 @dataclass(frozen=True)
@@ -72,9 +87,9 @@ class Episode(ABC):
     """
 
     def __init__(self, workflow: "Workflow", question: str, conditions: "Conditions") -> None:
-        if not isinstance(question, str):
-            raise PuppeteerError(f"the question must be text, not {type(question).__name__}")
-        self.workflow, self.question, self.conditions = workflow, question, conditions
+        self.workflow, self.question, self.conditions = workflow, Question.of(question), conditions
+        # What the question needs that no training task did, such as tools. The most accurate agent then answers it.
+        self.unlike: tuple[str, ...] = ()
         self.steps: list[Step] = []  # of all paths, as they were observed
         self.calls: list[Call] = []  # that those steps answer
         # Set by the router that starts it:
@@ -117,23 +132,47 @@ class Episode(ABC):
         """The agent to call now, or None once the episode is over."""
         return next((call.agent for call in self.next_calls()), None)
 
-    def observe(self, agent: str | Call, reply: str, cost: float | None = None, answer: str | None = None) -> None:
+    def observe(
+        self,
+        agent: str | Call,
+        reply: str | None,
+        cost: float | None = None,
+        answer: str | None = None,
+        *,
+        tool_calls: Sequence[Any] | None = None,
+        seconds: float | None = None,
+    ) -> None:
         """Report the reply to a call.
 
         `cost` is in the prices' unit; without it, the router's estimate is counted. Give `answer` if you have
-        extracted it yourself, and "" if there is none; without it, the router reads the reply.
+        extracted it yourself, and "" if there is none; without it, the router reads the reply. `tool_calls` are
+        the reply's, in OpenAI's shape; with any, `reply` may be None. `seconds` is how long the call took, which counts
+        against a deadline.
         """
         call = self._asked(agent)[1]
-        self.add(call, self.step_of(call, reply, cost, answer))
+        self.add(call, self.step_of(call, reply, cost, answer, tool_calls=tool_calls, seconds=seconds))
 
-    def step_of(self, call: Call, reply: str, cost: float | None = None, answer: str | None = None) -> Step:
+    def step_of(
+        self,
+        call: Call,
+        reply: str | None,
+        cost: float | None = None,
+        answer: str | None = None,
+        *,
+        tool_calls: Sequence[Any] | None = None,
+        seconds: float | None = None,
+    ) -> Step:
         """What `observe` would add."""
+        calls = read_tool_calls(tool_calls)
+        reply = "" if reply is None and calls else reply
         if not isinstance(reply, str):
             raise PuppeteerError(
                 f'the reply of {call.agent} must be text, not {type(reply).__name__}; pass "" for none'
             )
         cost = self._estimate(call) if cost is None else amount("the cost", cost)
-        return Step(call.agent, reply, self._read(call, reply, answer), cost)
+        seconds = None if seconds is None else amount("seconds", seconds)
+        answer = calls_answer(calls) if calls and answer is None else self._read(call, reply, answer)
+        return Step(call.agent, reply, answer, cost, tool_calls=calls, seconds=seconds)
 
     def add(self, call: Call, step: Step) -> None:
         """`observe`, for a step whose answer is already in canonical form."""
@@ -181,9 +220,11 @@ class Episode(ABC):
         """Plain JSON values, from which the router's `resume` goes on. They include the question and the replies."""
         if not self.router:
             raise PuppeteerError("only an episode that a router started can be saved")
-        events = [{"call": place, "agent": agent, "step": step and asdict(step)} for place, agent, step in self._events]
+        events = [
+            {"call": place, "agent": agent, "step": step and _stored(step)} for place, agent, step in self._events
+        ]
         origin = {"format": STATE_VERSION, "router": self.router, "conditions": asdict(self.conditions)}
-        return origin | {"question": self.question, "events": events}
+        return origin | {"question": self.question.stored(), "events": events}
 
     def replay(self, events: Sequence[Mapping[str, Any]]) -> None:
         """Report again the `events` of a state, which may have come from anywhere."""
@@ -201,6 +242,8 @@ class Episode(ABC):
             if step:
                 amount(f"the cost in event {number}", step.cost)
                 amount(f"the tokens in event {number}", step.tokens)
+                amount(f"the seconds in event {number}", step.seconds or 0)
+                step = replace(step, tool_calls=read_tool_calls(step.tool_calls))
             self._report(call, step)
 
     def _note(self, observation: Observation, action: int, why: Callable[[int], str], path: int = 0) -> None:
@@ -225,6 +268,10 @@ class Episode(ABC):
         name = agent.agent if isinstance(agent, Call) else agent
         waiting = f"it waits for {', '.join(call.agent for call in calls)}" if calls else "it is over"
         raise PuppeteerError(f"the episode did not ask for {name}: {waiting}")
+
+
+def _stored(step: Step) -> dict[str, Any]:
+    return asdict(step) | {"tool_calls": list(read_tool_calls(step.tool_calls))}
 
 
 def amount(what: str, value: object) -> float:

@@ -6,9 +6,11 @@ from typing import Any
 from .episode import Episode
 from .errors import PuppeteerError
 
+_DETAILS = ("cost", "answer", "tool_calls", "seconds")
+
 
 def report_all(episode: Episode, reports: Iterable[Mapping[str, Any]]) -> None:
-    """Each report has `reply` (None for a failure), and may have `cost` and `answer`, as in `observe`.
+    """Each report has `reply` (None for a failure), and may have the other arguments of `observe`.
 
     It names its `call`, by its place in `next_calls` as they are now; or else its `agent`, whose next call it answers.
     """
@@ -26,7 +28,7 @@ def report_all(episode: Episode, reports: Iterable[Mapping[str, Any]]) -> None:
                 continue  # an earlier report has made this call needless
         if call is None:
             raise PuppeteerError("each reply needs its `agent`, or the number of its `call`")
-        if report["reply"] is None:
+        if report["reply"] is None and not report.get("tool_calls"):
             episode.fail(call)
         else:
-            episode.observe(call, report["reply"], report.get("cost"), report.get("answer"))
+            episode.observe(call, report["reply"], **{name: report.get(name) for name in _DETAILS})

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ import numpy as np
 from .callables import AgentFunction, check_agents, finish, wait_for
 from .episode import STATE_VERSION, Episode, amount
 from .errors import PuppeteerError
+from .messages import Asked, question_in
 from .policy.encoder import Encoder
 from .policy.network import Layout, Observation, best_action, probabilities, scores
 from .policy.onnx_network import OnnxNetwork
@@ -64,25 +65,36 @@ class Router(Generic[W]):
 
     def start(
         self,
-        question: str,
+        question: Asked | None = None,
         cost_weight: float | None = None,
         budget: float | None = None,
         unavailable: Iterable[str] = (),
         price_factors: Mapping[str, float] | None = None,
         paths: int | None = None,
         decline: bool = False,
+        *,
+        messages: Sequence[Mapping[str, Any]] | None = None,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        response_format: Mapping[str, Any] | None = None,
+        tool_choice: str | Mapping[str, Any] | None = None,
     ) -> Episode:
         """Begin an episode.
 
         Args:
-            question: The task, as the agents are to get it.
+            question: The task, as the agents are to get it: text, a list of messages, or a `Question`.
             cost_weight: The quality, from 0 to 1, that one cost unit is worth.
             budget: In the prices' unit. No agent is called whose estimated cost is above what is left.
             unavailable: Agents not to call.
             price_factors: Agents' prices, as multiples of those in training.
             paths: The number of parallel paths in a pool. By default it is as in training.
             decline: Whether a pool's router may give no answer where it expects none to be worth its cost.
+            messages: A conversation in OpenAI's shape, in place of `question`.
+            tools: The functions that a reply may call. Like the next two, it is as in OpenAI's chat requests.
+            response_format: The JSON that a reply must be.
+            tool_choice: Whether a reply must call a tool, and which.
         """
+        settings = {"tools": tools, "response_format": response_format, "tool_choice": tool_choice}
+        asked = question_in({"question": question, "messages": messages, **settings})
         conditions = Conditions(
             self.checked_weight(cost_weight),
             None if budget is None or budget == math.inf else amount("the budget", budget),
@@ -91,7 +103,7 @@ class Router(Generic[W]):
             paths,
             bool(decline),
         )
-        episode = self.workflow.start(question, conditions, self.policy)
+        episode = self.workflow.start(asked, conditions, self.policy)
         episode.router = self.fingerprint
         episode.action_probs = self.action_probs if self.network else None
         return episode
@@ -115,14 +127,14 @@ class Router(Generic[W]):
             raise PuppeteerError(f"this is not a state that episode.state() gave: {error!r}") from error
         return episode
 
-    async def arun(self, question: str, agents: Mapping[str, AgentFunction], **conditions: Any) -> Episode:
+    async def arun(self, question: Asked, agents: Mapping[str, AgentFunction], **conditions: Any) -> Episode:
         """Run a whole episode over a function for each agent. `conditions` are the other arguments of `start`."""
         episode = self.start(question, **conditions)
         check_agents(self.agents, agents, episode.conditions.unavailable)
         await finish(episode, agents)
         return episode
 
-    def run(self, question: str, agents: Mapping[str, AgentFunction], **conditions: Any) -> Episode:
+    def run(self, question: Asked, agents: Mapping[str, AgentFunction], **conditions: Any) -> Episode:
         """The same as `arun`, for code that is not async."""
         return wait_for(self.arun(question, agents, **conditions))
 

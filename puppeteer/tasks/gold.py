@@ -9,6 +9,7 @@ from functools import lru_cache
 from puppeteer.router.answers.extraction import canonical, extract
 from puppeteer.router.answers.markers import stated
 from puppeteer.router.answers.numerals import CURRENCIES, NUMBER
+from puppeteer.router.answers.structured import listed_calls
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.formats import items
 from puppeteer.tasks.numbers import TRUTH
@@ -27,6 +28,11 @@ _EXPECTED = {
     "choice": "an option's letter",
     "yes_no": "yes, no, true or false",
 }
+_STRUCTURED = {
+    "code": "Python assertions, or test_ functions without arguments",
+    "tool_calls": 'a JSON list such as [{"name": "f", "arguments": {"x": 1}}], or [] for no call',
+    "json": "a JSON value",
+}
 
 
 @lru_cache(maxsize=2**16)
@@ -35,6 +41,10 @@ def read_gold(grader: str, gold: str) -> str | None:
     kind = ANSWER_KINDS[grader]
     if kind == "code":
         return _runnable_tests(_as_lines(gold))
+    if kind == "tool_calls":
+        return listed_calls(gold)
+    if kind == "json":
+        return extract(kind, gold)
     if kind == "text":
         return gold if gold.strip() else None
     if kind == "number" and _WHOLE.fullmatch(gold):  # most are, and need no search
@@ -89,6 +99,6 @@ def usable_gold(grader: str, gold: str) -> str:
 
 def unreadable(grader: str, gold: str | None) -> str:
     """The message for a gold answer that `read_gold` refuses."""
-    wanted = (_EXPECTED | {"code": "Python assertions, or test_ functions without arguments"}).get(grader, "an answer")
+    wanted = (_EXPECTED | _STRUCTURED).get(grader, "an answer")
     fix = f"write {wanted}, or choose another grader"
     return f"gold is {quoted(gold or None)}, which the {grader} grader cannot use; {fix}"

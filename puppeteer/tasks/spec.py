@@ -18,6 +18,8 @@ ANSWER_KINDS = {
     "f1": "phrase",
     "coverage": "text",
     "code": "code",
+    "tool_calls": "tool_calls",
+    "json": "json",
     "judge": "text",
     "function": "text",
 }

@@ -83,6 +83,8 @@ def read_table(
         raise PuppeteerError(f"{path} is not a file; give the path of a table")
     keys = _keys(theirs.values())
     needed = {header_key(theirs[name]) for name in (*required, *columns) if "." not in theirs[name]}
+    if "messages" in ours:
+        needed.discard("question")
     try:
         header, frame, semicolons = read_columns(Wanted(path, keys, needed))
         cells = as_text(frame)
@@ -94,6 +96,8 @@ def read_table(
         raise PuppeteerError(f"{path} has a cell that is nested too deeply to read") from error
     present = set(map(header_key, header)) & keys
     found = {name: column for name in theirs if (column := _column(theirs[name], present)) is not None}
+    if "messages" in found and "question" not in columns:  # a conversation stands in for the question
+        found.setdefault("question", pl.lit(None, pl.String))
     unread = [name for name in header if header_key(name) not in {"", *keys}]
     if header and (missing := [name for name in dict.fromkeys((*required, *columns)) if name not in found]):
         if not found and any(map(_LIKE_DATA.search, header)):

@@ -10,7 +10,7 @@ SPLITS = ("train", "validation", "test")
 @dataclass(frozen=True, slots=True)
 class Task:
     task_id: str
-    question: str
+    question: str  # a Question, where the task is more than one text
     gold: str  # the answer, the tests, the concepts or a judge's reference; empty where a grader needs none
     split: str
     aliases: tuple[str, ...] = ()  # other answers that are as right as `gold`

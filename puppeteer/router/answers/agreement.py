@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from .numerals import by_value
+from .structured import CALLS_START
 from .texts import without_zero_decimals
 from .vocabulary import UNSPACED, WORD, folded, is_joined, lazily
 
@@ -18,9 +19,9 @@ _RUN = lazily(rf"([{UNSPACED}]+)|([^\W{UNSPACED}]+)")
 
 def respelled(kind: str | None, answer: str) -> str:
     """An extracted answer, with one spelling for each number: a table that pandas wrote has 18.0 for 18."""
-    if kind in ("exact", "phrase"):
-        return without_zero_decimals(answer)
-    return answer if kind in ("literal", "code") else by_value(answer)
+    if kind in ("literal", "code", "json", "tool_calls") or answer.startswith(CALLS_START):
+        return answer
+    return without_zero_decimals(answer) if kind in ("exact", "phrase") else by_value(answer)
 
 
 def signature(answer: str | None, kind: str | None = None) -> int:
@@ -31,7 +32,7 @@ def signature(answer: str | None, kind: str | None = None) -> int:
     if not answer:
         return 0
     answer = respelled(kind, answer)
-    if not tolerance(kind):
+    if not tolerance(kind) or answer.startswith(CALLS_START):  # tool calls agree only if they are equal
         return int.from_bytes(_digest(answer, 8)) | 1
     directions = b"".join(_digest(feature, 64) for feature in _features(answer[:_SIGNED_CHARACTERS], kind) or {answer})
     total = (np.frombuffer(directions, np.uint8).reshape(-1, 64) - 127.5).sum(axis=0)

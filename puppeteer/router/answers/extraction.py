@@ -5,15 +5,17 @@ backtracks far, so time is linear in the reply's length.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ..errors import PuppeteerError
+from ..messages import ToolCall
 from .agreement import respelled, signature, tolerance
 from .amounts import number
 from .choices import choice
 from .formulas import math
 from .passages import visible
 from .programs import code
+from .structured import CALLS_START, NO_TOOL, calls_answer, json_answer, listed_calls
 from .texts import exact, free_text, literal
 from .verdicts import yes_no
 
@@ -29,17 +31,22 @@ EXTRACTORS: dict[str, Callable[[str], str | None]] = {
     "phrase": exact,  # read in the same way, but compared by similarity
     "text": free_text,
     "code": code,
+    "json": json_answer,
+    "tool_calls": lambda reply: NO_TOOL,  # calls come beside the text, never in it
 }
 
 
-def extract(kind: str, reply: str) -> str | None:
+def extract(kind: str, reply: str, tool_calls: Sequence[ToolCall] = ()) -> str | None:
+    """Whatever the kind, the answer of a reply that calls tools is those calls."""
     if kind not in EXTRACTORS:
         raise PuppeteerError(f'unknown answer kind "{kind}"; choose from {", ".join(EXTRACTORS)}')
-    return EXTRACTORS[kind](reply)
+    return calls_answer(tool_calls) if tool_calls else EXTRACTORS[kind](reply)
 
 
 def canonical(kind: str | None, answer: str) -> str | None:
     """The form of an answer that someone else has extracted. One that the kind cannot read stays as it is written."""
+    if kind == "tool_calls" or answer.startswith(CALLS_START):
+        return listed_calls(answer) or answer.strip() or None
     if kind in ("number", "choice", "math") and re.fullmatch(r"\S++ or \S++", answer):
         return answer  # a hedge, which must not turn into one of its halves
     return respelled(kind, (kind and extract(kind, answer)) or answer.strip()) or None

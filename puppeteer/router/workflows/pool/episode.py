@@ -83,7 +83,7 @@ class PoolEpisode(Episode):
             if self._root.by_words is None:
                 await in_background(heads.of_questions, [self.question], np.zeros(len(self.pool.agents)))
             if step and step.answer:
-                await in_background(heads.of_replies, [self.question], [step.text], np.zeros(1))
+                await in_background(heads.of_replies, [self.question], [step.written], np.zeros(1))
 
     def move(self, call: Call | None = None, step: Step | None = None) -> Move:
         """For `work_out`: the start, or a call's reply."""
@@ -206,7 +206,7 @@ def _observed(moves: Sequence[Move]) -> State:
     agent = np.array([pool.index(step.agent) for step in steps])
     if read := [index for index, step in enumerate(steps) if step.answer]:
         questions = [moves[index].episode.question for index in read]
-        texts, answers = [steps[index].text for index in read], [steps[index].answer or "" for index in read]
+        texts, answers = [steps[index].written for index in read], [steps[index].answer or "" for index in read]
         prior = np.array([moves[index].episode._root.by_words for index in read])[np.arange(len(read)), agent[read]]
         logits = estimates.of_replies(texts, answers, agent[read], prior, questions, np.arange(len(read)))
         evidence[read] = estimates.heads.of_replies(questions, texts, logits) if estimates.heads else logits

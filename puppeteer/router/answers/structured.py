@@ -1,0 +1,112 @@
+"""Answers that are tool calls or JSON. Equal values have one form, whatever the order of keys or of parallel calls."""
+
+import json
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+from ..errors import PuppeteerError
+from ..messages import Question, ToolCall, read_tool_calls
+from ..schemas import fits_schema
+from .passages import verbatim, without_thoughts
+
+NO_TOOL = "[]"  # the answer of a reply that calls no tool
+CALLS_START = '[{"arguments":'  # how the answer of any other starts
+
+_STARTS = 8  # opening brackets that are tried, as prose before the value may hold some
+_OPENING = re.compile(r"[\[{]")
+_JSON_START = re.compile(r'[\[{\s]*+"')
+_NOT_IN_NAMES = re.compile(r"[^\w-]")
+_BROKEN = object()
+
+
+def _number(text: str) -> int | float:
+    """2.0 and 2 are one value."""
+    return int(Decimal(text)) if (value := float(text)).is_integer() and abs(value) < 1e30 else value
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not JSON")
+
+
+_DECODER = json.JSONDecoder(parse_float=_number, parse_constant=_refuse)
+_ENCODE = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":")).encode
+
+
+def json_answer(reply: str) -> str | None:
+    """The reply's JSON value. Where prose or a code fence surrounds it, the longest object or list."""
+    if (whole := _parsed(reply)) is not _BROKEN:
+        return _form(whole)
+    text, end, found = verbatim(reply), 0, []
+    for _ in range(_STARTS):
+        if not (opening := _OPENING.search(text, end)):
+            break
+        try:
+            value, end = _DECODER.raw_decode(text, opening.start())
+            found.append(_form(value))
+        except (ValueError, RecursionError):
+            if _JSON_START.match(text, opening.start()):  # it is broken or cut off, and what follows is a part of it
+                return None
+            end = opening.end()
+    return max(found, key=len, default=None)
+
+
+def calls_answer(tool_calls: Sequence[ToolCall]) -> str:
+    """A JSON list of each call's arguments and name. Arguments that do not parse stay text."""
+    calls = []
+    for call in tool_calls:
+        name, text = call["function"]["name"], call["function"]["arguments"]
+        arguments = _parsed(text)
+        calls.append(_form({"arguments": text if arguments is _BROKEN else arguments, "name": tool_name(name)}))
+    return f"[{','.join(sorted(calls))}]"
+
+
+def listed_calls(text: str) -> str | None:
+    """The answer of a JSON list of tool calls, or of one call, as gold answers give them. None for other text."""
+    value = _parsed(text)
+    try:
+        return calls_answer(read_tool_calls(value if isinstance(value, list) else [value]))
+    except PuppeteerError:
+        return None
+
+
+def tool_name(name: str) -> str:
+    """Providers allow no dot in a name, so a model that is offered math.sum calls math_sum."""
+    return _NOT_IN_NAMES.sub("_", name)
+
+
+def fits(question: str, reply: str, tool_calls: Sequence[ToolCall] = ()) -> bool:
+    """Whether a client could use the reply: it calls offered tools as their schemas say, or has the right format."""
+    if not isinstance(question, Question) or not question.needs:
+        return not tool_calls
+    choice = question.tool_choice
+    if tool_calls:
+        offered = {tool_name(tool["function"]["name"]): tool["function"] for tool in question.tools}
+        if isinstance(choice, dict):
+            offered = {(name := tool_name(choice["function"]["name"])): offered[name]}
+        return choice != "none" and all(_call_fits(call, offered) for call in tool_calls)
+    if choice not in (None, "none"):
+        return False
+    if not (wanted := question.response_format):
+        return True
+    value = _parsed(reply)  # a client parses the whole text, so a fence around it does not fit
+    value = _parsed(without_thoughts(reply)) if value is _BROKEN else value
+    schema = wanted["json_schema"].get("schema") if wanted["type"] == "json_schema" else {"type": "object"}
+    return value is not _BROKEN and fits_schema(value, schema)
+
+
+def _call_fits(call: ToolCall, offered: dict[str, Any]) -> bool:
+    function, arguments = offered.get(tool_name(call["function"]["name"])), _parsed(call["function"]["arguments"])
+    return function is not None and isinstance(arguments, dict) and fits_schema(arguments, function.get("parameters"))
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except (ValueError, RecursionError):
+        return _BROKEN
+
+
+def _form(value: Any) -> str:
+    return _ENCODE(value).encode(errors="backslashreplace").decode()  # an escape can stand for half a character
