@@ -148,7 +148,7 @@ def question_in(fields: Mapping[str, Any]) -> Question:
     """From a row, a graph's state or a function's arguments: `messages` or else `question`, and the other FIELDS."""
     asked = fields.get("question") if fields.get("messages") is None else fields["messages"]
     if asked is None:
-        raise PuppeteerError('there is no question; give "question" or "messages"')
+        raise PuppeteerError("there is no question; it must be text, or else give `messages`")
     if settings := {name: fields[name] for name in FIELDS[1:] if fields.get(name) is not None}:
         asked = asked.stored() if isinstance(asked, Question) else asked
         asked = {**(asked if isinstance(asked, Mapping) else {"messages": asked}), **settings}
