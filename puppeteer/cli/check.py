@@ -57,10 +57,12 @@ def run(settings: Settings) -> None:
 
 def _roles(env: "Environment", argument: str) -> Iterator[str]:
     from puppeteer.pool.pipeline_spec import casting
+    from puppeteer.pool.pipelines import pipeline_of
 
     if pipeline := env.spec.pipeline:
+        roles = casting(pipeline, env.spec.agents, pipeline_of(env.folder, pipeline)[0].ROLES)
         yield f"The roles of {pipeline.kind}, each from its weakest agent to its strongest:"
-        yield from (f"  {role:<12} {', '.join(names)}" for role, names in casting(pipeline, env.spec.agents).items())
+        yield from (f"  {role:<12} {', '.join(names)}" for role, names in roles.items())
     if env.simulated:
         yield f"It is a simulation, and needs no recording. Next: puppeteer train {argument}"
 

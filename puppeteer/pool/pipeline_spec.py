@@ -3,10 +3,21 @@
 Each list of agents runs from the weakest to the strongest.
 """
 
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from puppeteer.schema import Section
 
@@ -86,8 +97,38 @@ class OwnSpec(_Pipeline):
 
     model_config = ConfigDict(extra="allow")
 
-    kind: Annotated[str, Field(pattern=r"^.+\.py:\w+$")]  # a file, from the environment's folder, and a class in it
+    kind: str  # a file, from the environment's folder, and a class in it
     roles: dict[str, Names] = Field(default_factory=dict)
+    below_strongest: NonNegativeInt = 0
+
+    @field_validator("kind")
+    @classmethod
+    def _names_a_class(cls, kind: str) -> str:
+        if not re.fullmatch(r".+\.py:\w+", kind):
+            raise ValueError('name a file and a class in it, as in "debate.py:Debate"')
+        return kind
+
+
+class Declarations(Section):
+    """What the class of a user's pipeline must declare, in the shapes that a router can store."""
+
+    ROLES: Annotated[dict[str, Annotated[Sequence[str], Field(min_length=1)]], Field(min_length=1)]
+    PROMPTS: dict[str, Annotated[dict[Literal["system", "user"], str], Field(min_length=1)]]
+    SETTINGS: dict[str, JsonValue]
+    TUNABLE: dict[str, Sequence[bool | int | float | str | None]]
+    DECISIONS: Sequence[str]
+    ACTIONS: Sequence[str]
+    FACTS: Sequence[str]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name in sorted({name for names in self.ROLES.values() for name in names} - self.PROMPTS.keys()):
+            raise ValueError(f"ROLES names the prompt {name}; add it to PROMPTS")
+        for name in sorted(self.TUNABLE.keys() - self.SETTINGS.keys()):
+            raise ValueError(f"TUNABLE names {name}; give it a default in SETTINGS")
+        for name in sorted(self.SETTINGS.keys() & {*OwnSpec.model_fields, "actions"}):
+            raise ValueError(f"SETTINGS has {name}, which every pipeline has already; choose another name")
+        return self
 
 
 BuiltInSpec = Annotated[VmaoSpec | MavenSpec, Field(discriminator="kind")]

@@ -1,5 +1,6 @@
 """From an environment to the router of its pipeline's fixed rules, and to the agents that answer its calls."""
 
+import inspect
 from dataclasses import replace
 from pathlib import Path
 from string import Template
@@ -10,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from puppeteer.models.tokens import DEFAULT_MAX_TOKENS
 from puppeteer.pool.agents import Agent, load_agents
 from puppeteer.pool.environment import Environment
-from puppeteer.pool.pipeline_spec import PipelineSpec, RouterSpec, casting
+from puppeteer.pool.pipeline_spec import Declarations, PipelineSpec, RouterSpec, casting
 from puppeteer.pool.spec import AgentSpec, suggestion
 from puppeteer.pool.yaml_files import read_yaml
 from puppeteer.router import Pipeline, Router
@@ -42,6 +43,13 @@ def pipeline_of(folder: Path, spec: PipelineSpec) -> tuple[type[Pipeline], str, 
     except (OSError, UnicodeError) as error:
         raise PuppeteerError(f"workflow.kind: cannot read {folder / name} ({error})") from error
     pipeline = pipeline_class(kind, source, True, str(folder / name))
+    if not source:
+        return pipeline, kind, source
+    Declarations.checked({key: getattr(pipeline, key) for key in Declarations.model_fields}, f"{folder / name}: {kind}")
+    if not inspect.isgeneratorfunction(pipeline.run):
+        raise PuppeteerError(
+            f"{folder / name}: {kind} needs a method `run` that asks for its calls with `yield from`, and is not async"
+        )
     for section, given, known in (
         ("", spec.model_extra or {}, pipeline.SETTINGS),
         ("roles.", dict(spec.roles), pipeline.ROLES),
@@ -135,9 +143,9 @@ def load_prompts(folder: Path, spec: PipelineSpec) -> Prompts:
     pipeline, kind, source = pipeline_of(folder, spec)
     prompts: Prompts = read_yaml(PIPELINE_PROMPTS / f"{'maven' if source else kind}.yaml")
     if source:
-        prompts = {"repair": prompts["repair"]} | {role: dict(turns) for role, turns in pipeline.PROMPTS.items()}
-    if missing := [name for names in pipeline.ROLES.values() for name in names if name not in prompts]:
-        raise PuppeteerError(f"{kind} names the prompt {missing[0]} in its ROLES, but has none in its PROMPTS")
+        prompts = {"repair": prompts["repair"]} | {
+            role: dict(sorted(turns.items())) for role, turns in pipeline.PROMPTS.items()
+        }
     file = folder / "prompts" / f"{kind}.yaml"
     if not file.is_file():
         return prompts

@@ -179,6 +179,12 @@ class RouterPPO(MaskablePPO):
         return {name.removeprefix("mlp_extractor.weights.").replace(".", " "): weight for name, weight in names}
 
 
+def checkpoint_layout(path: Path) -> Layout | None:
+    """The inputs and actions of a checkpoint, if there is one and it names them."""
+    names = _read(path)[0].get("layout") if path.exists() else None
+    return Layout(*map(tuple, names)) if names else None
+
+
 def _read(path: Path) -> tuple[Mapping[str, Any], Groups]:
     try:
         with safe_open(path, "numpy") as file:

@@ -24,7 +24,9 @@ from puppeteer.rollout.pilot import Splits, open_collector, run_pilot
 from puppeteer.rollout.prepare import hash_questions
 from puppeteer.router import Router
 from puppeteer.router.errors import PuppeteerError
+from puppeteer.training.base import checkpoint_layout
 from puppeteer.training.live_pool import live_fingerprint
+from puppeteer.training.progress import CHECKPOINT
 from puppeteer.training.run_folder import check_claim
 from puppeteer.training.settings import TrainSettings
 from puppeteer.training.trainer import Trainer
@@ -61,7 +63,9 @@ class PipelineRun:
         self.collector.reward, self.collector.conditions = settings.reward, settings.conditions
         self.collector.groups_in_flight = _BACKLOG * settings.concurrency
         log.info("Running the rules on a pilot")
-        self._pilot = run_pilot(self.collector, splits.train[: self.online.pilot], settings.policy.reads_text)
+        # A pilot with outages may have had nothing to fit estimates on. A run that began without them goes on so.
+        reads_text = settings.policy.reads_text and checkpoint_layout(out / CHECKPOINT) != rules.layout
+        self._pilot = run_pilot(self.collector, splits.train[: self.online.pilot], reads_text)
 
     def fit(self) -> Router:
         settings, online, collector = self.settings, self.online, self.collector

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from puppeteer.router.files import write_text
 from puppeteer.training.base import RouterPPO
 
+CHECKPOINT = "checkpoint.safetensors"
 CHECKPOINT_SECONDS = 2.0
 VALIDATIONS = 10  # in a run
 _METRICS = ("rollout/", "train/approx_kl", "train/clip_fraction", "train/loss")
@@ -32,7 +33,7 @@ class Progress(BaseCallback):
     ) -> None:
         super().__init__()
         self.model, self.rounds, self.validate = model, rounds, validate
-        self.checkpoint, self.metrics = folder / "checkpoint.safetensors", folder / "metrics.jsonl"
+        self.checkpoint, self.metrics = folder / CHECKPOINT, folder / "metrics.jsonl"
         if self.checkpoint.exists():
             model.restore(self.checkpoint)
         lines = self.metrics.read_text().splitlines(keepends=True) if self.metrics.exists() else []

@@ -79,8 +79,8 @@ def test_a_mismatched_or_missing_router_is_an_error(router, tmp_path, capsys):
 
 
 def test_another_routers_run_folder_is_not_written_into(router, two_cheap_env, tmp_path, capsys):
-    for run in "ab":
-        router.save(tmp_path / run / "router")
+    router.save(tmp_path / "a" / "router")
+    pools.with_pool(router, paths=2).save(tmp_path / "b" / "router")
     assert main(["eval", f"router={tmp_path / 'a'}", f"env={two_cheap_env.folder}", f"out={tmp_path / 'b'}"]) == 1
     assert "the run folder of another router" in capsys.readouterr().err
     assert not (tmp_path / "b" / "eval.json").exists()

@@ -1,7 +1,8 @@
 """The commands on a pipeline whose models are on a loopback server."""
 
 import json
-from collections import Counter
+import sqlite3
+from contextlib import closing
 
 import gymnasium
 import polars as pl
@@ -10,6 +11,8 @@ import pytest
 from puppeteer import PuppeteerError, Router
 from puppeteer.cli.main import main
 from puppeteer.pool.checking import checked_environment
+from puppeteer.pool.environment import load_environment
+from puppeteer.pool.pipeline_spec import MavenSpec
 from puppeteer.pool.pipelines import load_prompts
 from scripts.loopback import Loopback, completion, error
 from tests.live_envs import served
@@ -61,9 +64,18 @@ def test_record_train_eval_and_ask_pay_for_each_call_once(tmp_path, cli, kind):
         status, shown = cli("ask", "router=rules", env, "question=What is 2 + 2? \x1b[2J", "budget=5")
         assert (status, shown.endswith("Answer: 4\n"), "\x1b" in shown) == (0, True, False)
         assert {"vmao": "searcher: found 4 (sources: sums.txt)", "maven": "Sums commute [supported]"}[kind] in shown
-    assert max(Counter(json.dumps(body) for body in server.bodies).values()) <= 2  # a second sample looks the same
+    with closing(sqlite3.connect(load_environment(tmp_path / "env").recording_path)) as db:  # a tool uses no tokens
+        assert db.execute("SELECT count(*) FROM calls WHERE prompt_tokens").fetchone() == (server.requests,)
     episodes = pl.read_ndjson(tmp_path / "e" / "episodes.jsonl")
-    assert set(episodes["policy"]) == {"learned", "rules", "tuned rules", "single", "static"}
+    assert set(episodes["policy"]) == {
+        "learned",
+        "rules",
+        "tuned rules",
+        "tuned actions",
+        "untrained network",
+        "single",
+        "static",
+    }
     price = {"weak": 0.001, "searcher": 0.001, "strong": 0.01, "notes": 0}
     assert episodes["cost"].to_list() == pytest.approx([sum(map(price.get, calls)) for calls in episodes["calls"]])
     assert Router.load(tmp_path / "run").curve
@@ -85,15 +97,21 @@ def test_an_outage_leaves_its_task_out_and_is_not_a_wrong_answer(tmp_path, cli):
 
 
 def test_a_run_resumes_after_outages_in_its_pilot_and_refuses_other_agents_before_it_pays(tmp_path, cli):
+    """The outage hides the one task that the rules get right, so at first there is nothing to fit estimates on."""
+    down = ["What is 2 +"]
+
     def reply(body):  # no two calls use the same tokens, so the pilot's means depend on which tasks it has
+        if any(question in str(body) for question in down):
+            return error(400, "context length")
         return completion(scripted("maven")(body), {"prompt_tokens": server.requests, "completion_tokens": 1})
 
     with Loopback(reply) as server:
-        server.script.append(error(400, "context length"))
         folder = on(server, tmp_path / "env", "maven").folder
         command = ["train", f"env={folder}", f"out={tmp_path}/run", "max_spend=100", *SHORT]
         assert cli(*command)[0] == 0
-        assert cli(*command)[0] == 0
+        down.clear()
+        status, shown = cli(*command)
+        assert status == 0, shown
         paid, file = server.requests, folder / "env.yaml"
         file.write_text(file.read_text().replace("name: weak", "name: other"))
         assert ("holds a different run" in cli(*command)[1], server.requests) == (True, paid)
@@ -170,4 +188,4 @@ def test_a_mistake_in_the_prompts_is_named(tmp_path, written, mistake):
     (tmp_path / "prompts").mkdir()
     (tmp_path / "prompts" / "maven.yaml").write_text(written)
     with pytest.raises(PuppeteerError, match=mistake):
-        load_prompts(tmp_path, "maven")
+        load_prompts(tmp_path, MavenSpec(kind="maven"))

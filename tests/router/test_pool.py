@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from puppeteer.router.answers.extraction import signature
 from puppeteer.router.policy.belief import agreement, answer_features
@@ -11,10 +12,10 @@ READING = Pool(("a", "critic", "closer"), ("task", "latest", "steps"), (4, 3, 1)
 
 
 def after(pool, *steps, **conditions):
-    state = workflow.start(pool, np.zeros((1, 3)), np.array([[1, 2, 4]]), 0.1, **conditions)
+    state = workflow.start(pool, np.zeros((1, 3)), np.array([[1, 2, 4]]), 0.1, **{"decline": True} | conditions)
     for agent, answer in steps:
         signed = np.array([signature(answer, pool.extractor)], np.uint64)
-        workflow.observe(pool, state, np.array([pool.index(agent)]), signed, np.ones(1), np.ones(1), np.array([1.5]))
+        workflow.add_reply(pool, state, np.array([pool.index(agent)]), signed, np.ones(1), np.ones(1), np.array([1.5]))
     return state
 
 
@@ -65,8 +66,16 @@ def test_similar_texts_vote_together_and_each_can_be_returned():
     assert allowed(pool, *steps) == ["1", "2", "3", "no answer"]
 
 
-def test_paths_start_with_different_agents_until_none_is_left():
-    first = branch(PLAIN, workflow.legal(PLAIN, after(PLAIN)), 5, lambda _, mask: mask.argmax(1))
+def test_unless_it_may_decline_an_episode_ends_without_an_answer_only_when_it_has_tried_or_cannot():
+    assert allowed(PLAIN, decline=False) == ["a", "b", "c"]
+    assert allowed(PLAIN, ("a", "7"), decline=False) == ["b", "c", "1"]
+    assert allowed(PLAIN, ("a", None), decline=False) == ["b", "c", "no answer"]
+    assert allowed(PLAIN, budget=0, decline=False) == ["no answer"]
+
+
+@pytest.mark.parametrize("decline", [False, True])
+def test_paths_start_with_different_agents_until_none_is_left(decline):
+    first = branch(PLAIN, workflow.legal(PLAIN, after(PLAIN, decline=decline)), 5, lambda _, mask: mask.argmax(1))
     assert first.tolist() == [[0, 1, 2, 6, 6]]
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from ...answers.passages import without_thoughts
 from ...episode import Call, Step
+from ...errors import PuppeteerError
 from .gate import Fields, Invalid, Parsed, Schema, admit
 
 if TYPE_CHECKING:
@@ -47,6 +48,13 @@ class Choice(NamedTuple):
 Work = Generator[Choice | list[Call], Any, T]
 
 
+def as_calls(wanted: object) -> list[Call]:
+    """What a work has yielded, if that is not a Choice."""
+    if not isinstance(wanted, list):
+        raise PuppeteerError(f"the workflow yielded a {type(wanted).__name__}; write `yield from` in place of `yield`")
+    return wanted
+
+
 def together(works: Iterable[Work[T]]) -> Work[list[T]]:
     """Run works side by side, a call of each at a time, so that the order of the replies changes nothing."""
     running = list(works)
@@ -59,7 +67,7 @@ def together(works: Iterable[Work[T]]) -> Work[list[T]]:
                 wanted = running[index].send(value)
                 while isinstance(wanted, Choice):
                     wanted = running[index].send((yield wanted))
-                waiting[index] = wanted
+                waiting[index] = as_calls(wanted)
             except StopIteration as done:
                 results[index] = done.value
         steps = iter((yield [call for calls in waiting.values() for call in calls]) if waiting else ())
@@ -86,6 +94,13 @@ class Context:
     _sent: Counter[Any] = field(default_factory=Counter)
     _serial: int = 0
 
+    def agents_for(self, role: str) -> tuple[str, ...]:
+        """Who may be called with this prompt, from the weakest to the strongest."""
+        if role not in self.workflow.roles:
+            known = ", ".join(self.workflow.roles)
+            raise PuppeteerError(f'{self.workflow.kind} uses the prompt "{role}", but its ROLES list only {known}')
+        return self.workflow.roles[role]
+
     def estimate(self, role: str, agent: str) -> float:
         info, tokens = self.workflow.info[agent], self.workflow.mean_tokens.get(role, DEFAULT_CALL_TOKENS)
         return (info.per_call + info.per_token * tokens) * self.prices.get(agent, 1.0)
@@ -95,7 +110,7 @@ class Context:
 
     def reserve_for(self, *roles: str) -> None:
         """From now on, mask what would leave too little for one more call in each of these roles."""
-        able = [[(role, agent) for agent in self.workflow.roles[role] if agent not in self.down] for role in roles]
+        able = [[(role, agent) for agent in self.agents_for(role) if agent not in self.down] for role in roles]
         self._reserved = (
             sum(min((self.estimate(*call) for call in calls), default=0) for calls in able),
             sum(min((self._room(*call) for call in calls), default=0) for calls in able),
@@ -113,12 +128,12 @@ class Context:
 
     def obstacle(self, role: str) -> str | None:
         """Why nobody can play this role now, if nobody can."""
-        reasons = [self.barred(role, agent) for agent in self.workflow.roles[role]]
+        reasons = [self.barred(role, agent) for agent in self.agents_for(role)]
         return None if None in reasons else reasons[0]
 
     def default_agent(self, role: str, setting: str = "below_strongest") -> str:
         """The rules' agent for a role."""
-        agents = self.workflow.roles[role]
+        agents = self.agents_for(role)
         return agents[max(len(agents) - 1 - self.workflow.settings[setting], 0)]
 
     def decide(self, kind: str, actions: Mapping[str, str | None], *rule: str, **facts: float) -> Work[str]:
@@ -129,6 +144,8 @@ class Context:
         """
         options = {action: Option() for action, reason in actions.items() if reason is None}
         barred = {action: reason for action, reason in actions.items() if reason}
+        if not options:
+            raise PuppeteerError(f'{self.workflow.kind} masks every action of "{kind}"; leave one with the reason None')
         first = next(action for action in (*rule, *options) if action in options)
         return (yield Choice(kind, options, barred, first, facts)) if len(options) > 1 else first
 
@@ -145,7 +162,7 @@ class Context:
         `rule` is the rules' agent: by default their usual one, and None to skip. For one that is masked, they take
         the nearest in strength.
         """
-        agents, options, barred = self.workflow.roles[role], {}, {}
+        agents, options, barred = self.agents_for(role), {}, {}
         for rank, agent in enumerate(agents):
             if reason := (excluded and excluded.get(agent)) or self.barred(role, agent):
                 barred[f"call {agent}"] = reason

@@ -10,7 +10,7 @@ from ...policy.encoder import in_background
 from ...policy.network import Observation
 from ..pool.episode import answer_in
 from ..protocol import Choose, Conditions
-from .context import Choice, Context
+from .context import Choice, Context, as_calls
 from .features import observe, rules_action
 from .final_answer import FinalAnswer, one_line
 
@@ -85,13 +85,17 @@ class PipelineEpisode(Episode):
         try:
             wanted = self._work.send(given)
         except StopIteration as done:
+            if not isinstance(done.value, FinalAnswer | None):
+                raise PuppeteerError(
+                    f"{self.workflow.kind}.run returned a {type(done.value).__name__}; return a FinalAnswer, or None"
+                ) from None
             self._answer = done.value
             return
         if isinstance(wanted, Choice):
             action = self.context.workflow.settings.get("actions", {}).get(wanted.kind)
             self._choice = wanted._replace(rule=action) if action in wanted.options else wanted
         else:
-            self._batch = wanted
+            self._batch = as_calls(wanted)
 
     def _apply(self, call: Call, step: Step | None) -> None:
         self._replies[call.path] = step

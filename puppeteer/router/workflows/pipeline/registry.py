@@ -6,9 +6,11 @@ A router holds a copy of a user's file. Routers are passed around, so that copy 
 import builtins
 import hashlib
 import sys
+import traceback
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from ...errors import PuppeteerError
@@ -42,9 +44,17 @@ def pipeline_class(kind: str, source: str = "", trusted: bool = False, place: st
 
 
 def _run(name: str, source: str, place: str) -> None:
-    def import_here(module: str, *arguments: Any) -> ModuleType:
-        own = module == _PUBLIC or module.startswith(f"{_PUBLIC}.")
-        return builtins.__import__(_ROOT + module.removeprefix(_PUBLIC) if own else module, *arguments)
+    def import_here(
+        module: str, scope: Any = None, local: Any = None, names: Sequence[str] | None = (), level: int = 0
+    ) -> Any:
+        """In an export, `puppeteer.router` is this package, however the file spells its import."""
+        if _ROOT == _PUBLIC or module.partition(".")[0] != "puppeteer":
+            return builtins.__import__(module, scope, local, names, level)
+        if module != "puppeteer":
+            found = builtins.__import__(_ROOT + module.removeprefix(_PUBLIC), scope, local, names, level)
+            if names:
+                return found
+        return SimpleNamespace(router=sys.modules[_ROOT])
 
     module = sys.modules[name] = ModuleType(name)
     vars(module)["__builtins__"] = vars(builtins) | {"__import__": import_here}
@@ -52,4 +62,6 @@ def _run(name: str, source: str, place: str) -> None:
         exec(compile(source, place, "exec"), vars(module))
     except Exception as error:
         del sys.modules[name]
-        raise PuppeteerError(f"{place} cannot be loaded: {type(error).__name__}: {error}") from error
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == place]
+        where = f"{place}, line {lines[-1]}," if lines else place
+        raise PuppeteerError(f"{where} cannot be loaded: {type(error).__name__}: {error}") from error

@@ -16,6 +16,7 @@ def branch(pool: Pool, mask: np.ndarray, paths: int, choose: Callable[[int, np.n
         actions.append(choose(path, mask))
         mask = mask.copy()
         mask[np.arange(len(mask)), actions[-1]] = actions[-1] >= len(pool.agents)
+        mask[:, -1] |= ~mask.any(1)  # a path that finds no agent left ends with no answer
     return np.stack(actions, 1)
 
 
