@@ -25,7 +25,7 @@ class Settings(Section):
 
 
 def run(settings: Settings) -> None:
-    from puppeteer.pool.checking import cautions, checked_environment, missing_keys
+    from puppeteer.pool.checking import cautions, checked_environment, missing_keys, sandbox_faults
     from puppeteer.pool.mistakes import listing
     from puppeteer.recording.estimate import estimate_recording
     from puppeteer.recording.headroom import measure_headroom
@@ -51,8 +51,8 @@ def run(settings: Settings) -> None:
         list(_next(env, estimate, judged, argument)),
     ]
     print("\n\n".join("\n".join(lines) for lines in paragraphs if lines), flush=True)
-    if keys:
-        raise PuppeteerError(listing(file, keys))
+    if faults := keys + (sandbox_faults(env, estimate.calls) if estimate and estimate.left else []):
+        raise PuppeteerError(listing(file, faults))
 
 
 def _roles(env: "Environment", argument: str) -> Iterator[str]:

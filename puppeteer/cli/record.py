@@ -47,12 +47,9 @@ def _account(summary: "Summary") -> str:
     if not summary.stopped:
         lines.append(f"{summary.covered:,} of {summary.tasks:,} tasks are fully recorded.")
     if summary.unscored:
-        lines.append(
-            f"{summary.unscored:,} answers have no score, as the judge gave none or the sandbox cannot run them; "
-            "their steps are left out."
-        )
+        lines.append(f"{summary.unscored:,} answers have no score, as the judge gave none; their steps are left out.")
     if summary.maybe_spent:
-        lines.append(f"Attempts that got no reply may have cost up to {summary.maybe_spent:.3g} more.")
+        lines.append(f"Attempts without a reply or without usage may have cost up to {summary.maybe_spent:.3g} more.")
     if summary.calls_estimated:
         lines.append(f"{summary.calls_estimated:,} replies came without token counts, so theirs are estimated.")
     return "\n".join(lines)

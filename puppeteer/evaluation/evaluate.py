@@ -109,6 +109,11 @@ def _as_choose(policy: Any) -> Choose:
 
     def choose(obs: Observation) -> np.ndarray:
         flat, masks = obs.flat(), obs.mask.copy()
+        if (space := getattr(policy, "observation_space", None)) and space.shape != flat.shape[1:]:
+            raise PuppeteerError(
+                f"the model observes {space.shape}, but this environment gives {flat.shape[1:]}; "
+                "train it on make_vec_env of the same environment"
+            )
         if hasattr(policy, "predict"):
             actions = policy.predict(flat, action_masks=masks, deterministic=True)[0]
         else:

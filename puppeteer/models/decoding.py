@@ -39,7 +39,7 @@ class Decoder:
         try:
             self.tokenizer: Any = AutoTokenizer.from_pretrained(name)
             self.model: Any = AutoModelForCausalLM.from_pretrained(
-                name, dtype=torch.float32 if on_cpu else "auto", use_safetensors=True
+                name, dtype=torch.float32 if on_cpu else "auto", use_safetensors=True, use_kernels=False
             )
             self.model.to(self.device).eval()
         except (OSError, ValueError, RuntimeError, AssertionError) as error:  # the last: torch built without CUDA

@@ -1,7 +1,7 @@
 """What `check` finds without a call: mistakes in all of an environment's files, and settings that waste money."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,17 @@ from pydantic import TypeAdapter
 from puppeteer.graders import load_grader
 from puppeteer.models.keys import Variable, key_variables, read_key
 from puppeteer.models.spec import LiveModel, Price
+from puppeteer.models.types import Request
 from puppeteer.pool.environment import Environment, find_environment, load_environment
 from puppeteer.pool.mistakes import listing, read_sections, respelt
 from puppeteer.pool.pipelines import load_prompts, pipeline_agents, rules_router
 from puppeteer.pool.prompts import load_role
 from puppeteer.pool.yaml_files import read_yaml
+from puppeteer.router.callables import wait_for
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.loading import load_tasks
+from puppeteer.tools.python import PythonTool
+from puppeteer.tools.spec import PythonSpec
 from puppeteer.tools.tool import load_tool
 
 Check = Callable[[Mapping[str, Any], Path], Iterable[str]]  # from the sections and their folder to mistakes
@@ -51,6 +55,20 @@ def missing_keys(sections: Mapping[str, Any]) -> list[str]:
         for name, spec in sections.get(section, {}).items()
         for variable in key_variables(spec)
         if name in names
+    )
+
+
+def sandbox_faults(env: Environment, backends: Iterable[str]) -> list[str]:
+    """Run a program in the sandbox of each Python tool among these back ends, and in the code grader's."""
+
+    async def run_one(name: str, spec: PythonSpec) -> None:
+        async with aclosing(PythonTool(spec, env.folder, f"tools.{name}")) as tool:
+            await tool.complete(Request("", ({"role": "user", "content": "1"},), {}))
+
+    names = {backend.removeprefix("tool:") for backend in backends if backend.startswith("tool:")}
+    tools = {name: env.spec.tool(name) for name in names | ({"python"} if env.tasks_spec.grader == "code" else set())}
+    return _failures(
+        ("", partial(wait_for, run_one(name, spec))) for name, spec in tools.items() if isinstance(spec, PythonSpec)
     )
 
 

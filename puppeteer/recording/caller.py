@@ -212,13 +212,18 @@ class Caller:
 
     async def _retry(self, flight: _Flight) -> Reply:
         terms, failures, losses = self.terms[flight.backend], 0, 0
+        limiter = self._limiters[flight.backend]
         while True:  # by hand, as the two kinds of failure are counted apart
+            replies = limiter.replies
             try:
                 return await self._attempt(flight)
             except Lost as loss:
                 if (losses := losses + 1) >= MOST_LOSSES or not flight.waiters:
                     raise Outage(f"{terms.label} gave no reply (attempts: {losses}): {loss}") from loss
-            except Transient:
+            except Transient as failure:
+                # While other calls get replies, a wait only means that this one's turn has not come.
+                if failure.wait and limiter.replies > replies and flight.waiters and flight.backend not in self._health:
+                    continue
                 if (failures := failures + 1) >= terms.limits.attempts or not flight.waiters:
                     raise
                 pause = min(terms.limits.backoff * 2 ** (failures - 1), LONGEST_BACKOFF)

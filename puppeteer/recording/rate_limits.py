@@ -29,6 +29,7 @@ class RateLimiter:
 
     def __init__(self, model: Model, terms: Terms, slots: asyncio.Semaphore, interactive: bool = False) -> None:
         self.model, self.terms, self._slots, self._interactive = model, terms, slots, interactive
+        self.replies = 0
         self.failed_attempts = 0  # since the last reply
         self._refusal: PuppeteerError | None = None  # what every call would fail with,
         self._refused_until = 0.0  # until this time
@@ -70,6 +71,7 @@ class RateLimiter:
             if not isinstance(failure, Outage) and not self._interactive:
                 self._refusal, self._refused_until = failure, time.monotonic() + REFUSAL_SECONDS
             raise
+        self.replies += 1
         self.failed_attempts = 0
         return reply
 

@@ -1,10 +1,10 @@
 """An event loop for code that is not async, such as a training loop or a Gymnasium environment."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 
@@ -17,14 +17,14 @@ class EventLoop:
         self._thread = ThreadPoolExecutor(1)  # for a caller whose own thread is running a loop, as a notebook's is
         self._closed = False
 
-    def run(self, work: Awaitable[T]) -> T:
-        async def awaited() -> T:
-            return await work
-
-        with suppress(RuntimeError):
-            running = None
-            running = asyncio.get_running_loop()
-        return self._thread.submit(self._runner.run, awaited()).result() if running else self._runner.run(awaited())
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            pass
+        else:
+            return self._thread.submit(self._runner.run, work).result()
+        return self._runner.run(work)
 
     def enter(self, context: AbstractAsyncContextManager[T]) -> T:
         """The context stays open until the loop is closed."""

@@ -8,8 +8,10 @@ from functools import lru_cache
 
 from puppeteer.router.answers.extraction import canonical, extract
 from puppeteer.router.answers.markers import stated
-from puppeteer.router.answers.numerals import CURRENCIES, NUMBER
+from puppeteer.router.answers.numerals import CURRENCIES, NUMBER, in_digits, plain
+from puppeteer.router.answers.passages import narrowed
 from puppeteer.router.answers.structured import listed_calls
+from puppeteer.router.answers.vocabulary import is_joined
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.formats import items
 from puppeteer.tasks.numbers import TRUTH
@@ -62,6 +64,8 @@ def read_gold(grader: str, gold: str) -> str | None:
 
 
 def _is_one_number(gold: str) -> bool:
+    if is_joined(gold):  # 3万5000 and 十二 are each one number
+        gold = plain(narrowed(gold if re.search(r"\d", gold) else in_digits(gold)))
     return not _NOT_PLAIN.search(gold) and len(NUMBER.findall(re.sub(r"\}\{|\{,\}", "", gold))) == 1
 
 

@@ -1,7 +1,10 @@
 """The `mcp` tool: one named tool of an MCP server, given the agent's text as one string argument."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import os
+import shutil
+import sys
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
@@ -9,6 +12,7 @@ import httpx2
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
+from puppeteer.models import supervisor
 from puppeteer.models.failures import Transient
 from puppeteer.models.keys import is_local, quotable, read_key
 from puppeteer.models.types import Reply, Request
@@ -82,7 +86,7 @@ class McpTool:
     async def _client(self) -> AsyncIterator[Client]:
         async with AsyncExitStack() as stack:
             if self.spec.command:
-                program, *args = self.spec.command
+                program, *args = self._supervised(self.spec.command)
                 client = Client(StdioServerParameters(command=program, args=args, env=self._passed, cwd=self.folder))
             else:
                 assert self.spec.url
@@ -95,6 +99,13 @@ class McpTool:
                 await stack.enter_async_context(http)
                 client = Client(streamable_http_client(self.spec.url, http_client=http))
             yield await stack.enter_async_context(client)
+
+    def _supervised(self, command: Sequence[str]) -> Sequence[str]:
+        """A server that is busy, or that ignores the end of its input, must still end when this process does."""
+        program = str(self.folder / command[0]) if os.sep in command[0] else command[0]
+        if os.name != "posix" or not shutil.which(program):  # starting a missing program directly names the cause
+            return command
+        return [sys.executable, "-I", supervisor.__file__, "--stdio", *command]
 
     async def _note_refusal(self, response: httpx2.Response) -> None:
         self._refused |= response.status_code in (401, 403)

@@ -85,5 +85,7 @@ def _nested(settings: Mapping[str, Any]) -> dict[str, Any]:
                 raise PuppeteerError(f'{key}="{value}": choose one of {", ".join(choices)}')
             value = yaml.safe_load(choices[value].read_bytes())
         section, dot, name = key.partition(".")
+        if dot and not isinstance(values.get(section, {}), Mapping):
+            raise PuppeteerError(f"{key}: {section} has been given a value that is not a dict of settings")
         values[section] = {**values.get(section, {}), name: value} if dot else value
     return values

@@ -120,6 +120,10 @@ class RouterPPO(MaskablePPO):
         super().train()
         self.round += 1
 
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        """As it was before the latest rollout, or the last update would have a learning rate of zero."""
+        super()._update_current_progress_remaining(num_timesteps - self.n_envs * self.n_steps, total_timesteps)
+
     def begin_learning(
         self, total_timesteps: int | None, callback: MaybeCallback, reset: bool, name: str, progress_bar: bool
     ) -> BaseCallback:

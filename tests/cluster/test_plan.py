@@ -1,5 +1,7 @@
 """Which workers a cluster gets, and what each is sent."""
 
+import shutil
+
 import pytest
 
 from puppeteer.models.cluster.worker_pool import Resources
@@ -87,3 +89,19 @@ def test_a_worker_is_sent_only_the_files_that_it_reads(tmp_path, monkeypatch):
     monkeypatch.setattr(payload, "MAX_BYTES", 100)
     with pytest.raises(PuppeteerError, match=r"name the tool in cluster\.on_driver"):
         payloads(env)
+
+
+@pytest.mark.parametrize(("gpus", "args"), [(0.5, ("--gpu-memory-utilization", "0.450")), (1, ())])
+def test_a_vllm_server_asks_only_for_its_share_of_a_card(tmp_path, gpus, args):
+    env = make_env(tmp_path, MODELS["big"], cluster={"models": {"m": {"gpus": gpus}}})
+    assert payloads(env)["models.m"].spec.models["m"].args == args
+
+
+@pytest.mark.parametrize("file", ["graders/scores.py", "pool/cluster/worker.py", "router/answers/languages.toml"])
+def test_a_worker_with_other_code_or_other_words_is_told_apart(tmp_path, monkeypatch, file):
+    package = shutil.copytree(payload._PACKAGE, tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__"))
+    ours = payload.code_digest()
+    monkeypatch.setattr(payload, "_PACKAGE", package)
+    assert payload.code_digest.__wrapped__() == ours
+    (package / file).write_bytes((package / file).read_bytes() + b"# edited")
+    assert payload.code_digest.__wrapped__() != ours

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from puppeteer.evaluation.baselines.fixed import Oracle, one_shot, random_policy
+from puppeteer.evaluation.baselines.threshold_search import THRESHOLDS
 from puppeteer.evaluation.baselines.tuning import Tuner
 from puppeteer.rollout.play import play
 from puppeteer.router.workflows.pool.cascade import Cascade
@@ -86,3 +87,17 @@ def test_a_cascade_is_retuned_for_a_budget(tmp_path):
     tasks = replay.tasks("train")
     tuner, (unlimited,) = Tuner(replay, tasks, budget=0.5), Tuner(replay, tasks).cascades([0.01])
     assert tuner.utility(tuner.cascades([0.01])[0], 0.01) > tuner.utility(unlimited, 0.01) + 0.02
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_the_threshold_search_comes_within_a_twentieth_of_a_point_of_playing_every_order_and_threshold(tmp_path, seed):
+    agents = {"a": (0.05, 0.6), "b": (0.1, 0.7), "c": (0.4, 0.8), "d": (1, 0.9)}
+    replay = pools.replay_of(pools.imported(tmp_path, pools.logs(agents, 150, seed)))
+    tuner = Tuner(replay, replay.tasks("train"))
+    orders = [order for length in range(1, 5) for order in permutations(range(4), length)]
+    every = [Cascade(order, threshold=float(threshold)) for order in orders for threshold in THRESHOLDS]
+    found = tuner.threshold_cascades(WEIGHTS)
+    assert len(found[0].order) > 1
+    for weight, cascade in zip(WEIGHTS, found, strict=True):
+        best = tuner.utility(tuner.best(every, weight), weight)
+        assert tuner.utility(cascade, weight) == pytest.approx(best, abs=5e-4)

@@ -1,5 +1,8 @@
 """Each way that a server can fail, through the real client."""
 
+import time
+from collections import Counter
+
 import pytest
 
 from puppeteer.pool.agents import load_agents
@@ -188,3 +191,16 @@ def test_replicas_share_the_load_and_a_failing_one_is_passed_over(tmp_path):
     assert all(result.text for result in results)
     assert min(first.requests, second.requests) >= 6
     assert broken.requests <= 3
+
+
+def test_a_quota_of_a_few_calls_at_a_time_is_waited_out(tmp_path):
+    def two_in_each_wait(_):
+        if time.monotonic() > opened[-1] + 0.05:
+            opened.append(time.monotonic())
+        taken[len(opened)] += 1
+        return "4" if taken[len(opened)] <= 2 else Raw(429, headers={"retry-after": "0.06"})
+
+    opened, taken = [0.0], Counter()
+    with Loopback(two_in_each_wait, latency=0.01) as server:
+        results = with_caller(make_env(tmp_path, served(server.url)), lambda caller: many(caller, 24))
+    assert [result.text for result in results] == ["4"] * 24

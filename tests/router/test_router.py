@@ -35,7 +35,7 @@ def test_conditions_change_the_route_without_retraining(router):
     replies = {"left": 4321, "right": 4327, "dear": 5555}
     assert "dear" not in called(run(router, replies, budget=0.5))
     assert called(run(router, replies, unavailable=["left", "right"])) == ["dear"]
-    repriced = router.start(QUESTION, cost_weight=0.3, price_factors={"dear": 0.1, "left": 10, "right": 10})
+    repriced = router.start(QUESTION, cost_weight=0.3, price_factors={"dear": 0.05, "left": 30, "right": 30})
     assert repriced.next_agent() == "dear" != router.start(QUESTION, cost_weight=0.3).next_agent()
     broke = run(router, replies, budget=0)
     assert (broke.steps, broke.answer) == ([], None)

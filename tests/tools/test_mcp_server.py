@@ -3,11 +3,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from puppeteer.recording.caller import Outage
 from puppeteer.router.errors import PuppeteerError
-from tests.live_envs import make_env, request, served, stored_calls, wait_until, with_caller
+from tests.live_envs import make_env, request, served, start, stored_calls, wait_until, with_caller
+from tests.test_processes import has_ended
 
 COMMAND = [sys.executable, str(Path(__file__).with_name("mcp_example.py"))]
 
@@ -72,3 +74,19 @@ def test_a_running_server_is_reached_by_its_url(tmp_path):
             server.kill()
     assert (found, stored) == ("x is on shelf 0", 2)
     assert "look_up" in failed
+
+
+def test_a_server_that_ignores_the_end_of_its_input_still_ends_with_a_killed_run(tmp_path):
+    stubborn = "import os, signal, time; signal.signal(15, signal.SIG_IGN); print(os.getpid(), file=open('pid', 'w'))"
+    tool = {
+        "kind": "mcp",
+        "command": [sys.executable, "-c", f"{stubborn}; time.sleep(90)"],
+        "tool": "t",
+        "argument": "q",
+    }
+    make_env(tmp_path, served("http://127.0.0.1/v1"), {"it": {"tool": "web"}}, tools={"web": tool})
+    with start("record", f"env={tmp_path}") as run:
+        wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
+        server = psutil.Process(int((tmp_path / "pid").read_text()))
+        run.kill()
+    wait_until(lambda: has_ended(server))

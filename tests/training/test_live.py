@@ -44,8 +44,10 @@ def test_live_rounds_teach_what_the_pilot_did_not(tmp_path):
     env = pools.callable_env(tmp_path / "env", {name: {"model": name} for name in ("weak", "strong")}, 400)
     callables = {"weak": pools.fallible(0.85), "strong": pools.fallible(0.97)}
     conditions = {"min_weight": 0.3, "dropped": 0, "budgeted": 0, "repriced": 0}
-    online = {"pilot": 60, "rounds": 30, "groups": 16, "pace": 4}
-    live(env, tmp_path / "run", callables, online, max_spend=1e6, concurrency=8, conditions=conditions)
+    online = {"pilot": 60, "rounds": 30, "groups": 16, "pace": 2000}
+    algorithm = UNTAUGHT | {"learning_rate": 1e-6, "entropy": 0}  # so that only the live rounds teach anything
+    settings = {"max_spend": 1e6, "concurrency": 8, "conditions": conditions, "algorithm": algorithm}
+    live(env, tmp_path / "run", callables, online, **settings)
     metrics = pl.read_ndjson(tmp_path / "run" / "metrics.jsonl", infer_schema_length=None)[1:]
     assert metrics["cost"][-8:].mean() < 0.5 * metrics["cost"][:2].mean()
     assert metrics["score"][-8:].mean() > 0.75

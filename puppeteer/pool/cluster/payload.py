@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from puppeteer.models.function import Function
+from puppeteer.models.gpu_memory import USABLE, with_memory
 from puppeteer.models.spec import TransformersModel, VllmModel
 from puppeteer.pool.cluster.plan import Job, spec_of
 from puppeteer.pool.cluster_spec import ClusterSpec
@@ -18,7 +19,8 @@ from puppeteer.tools.folder import list_folder
 from puppeteer.tools.spec import FilesSpec, SearchSpec
 
 MAX_BYTES = 2**30  # every worker holds a copy
-_RUN_ON_WORKERS = ("graders", "models", "pool/cluster", "simulations", "tools")
+_PACKAGE = Path(__file__).parents[2]
+_RUN_ON_WORKERS = ("graders", "models", "pool/cluster", "router/answers", "simulations", "tools")
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ def pack(env: Environment, cluster: ClusterSpec, job: Job, callables: Mapping[st
             if (env.folder / spec.name).is_dir():
                 folders.append(str(env.folder / spec.name))
                 spec = spec.model_copy(update={"name": folders[-1]})
+            if isinstance(spec, VllmModel) and job.placement and 0 < (share := job.placement.gpus or 0) < 1:
+                spec = with_memory(spec, USABLE * share)
             models[name] = _on_given_cards(spec)
     if job.serial and env.tasks_spec.function:
         file = env.tasks_spec.function.rpartition(":")[0]
@@ -99,6 +103,7 @@ def code_digest() -> str:
     """Of the code that decides a reply or a score. A version number would not tell two checkouts apart."""
     digest = hashlib.sha256()
     for package in _RUN_ON_WORKERS:
-        for file in sorted((Path(__file__).parents[1] / package).rglob("*.py")):
+        folder = _PACKAGE / package
+        for file in sorted([*folder.rglob("*.py"), *folder.rglob("*.toml")]):
             digest.update(file.read_text(encoding="utf-8").encode())
     return digest.hexdigest()

@@ -11,6 +11,7 @@ import numpy as np
 from puppeteer.models.function import Function
 from puppeteer.pool.environment import load_environment
 from puppeteer.pool.pipelines import rules_router
+from puppeteer.recording.caller import DEFAULT_CONCURRENCY
 from puppeteer.recording.replay import read_recorded
 from puppeteer.rollout.call_collector import CallCollector
 from puppeteer.rollout.event_loop import EventLoop
@@ -62,7 +63,7 @@ def open_source(
     pilot: int = PILOT,
     max_spend: float | None = None,
     callables: Mapping[str, Function] | None = None,
-    **calling: Any,
+    concurrency: int = DEFAULT_CONCURRENCY,
 ) -> Source:
     """A pool is replayed from its recording. A pipeline makes the calls that its recording lacks.
 
@@ -71,6 +72,7 @@ def open_source(
         pilot: For a pipeline, the training tasks that its rules run on first, to give the cost unit and the estimates.
         max_spend: For a pipeline, the most that new calls may cost. Paid models need it.
         callables: For a pipeline, a function for each model of kind callable.
+        concurrency: For a pipeline, the calls in flight.
     """
     if isinstance(env, Source):
         return env
@@ -84,7 +86,8 @@ def open_source(
         return Source(ReplayCollector(_fitted(loaded.folder, stamp), reward))
     loop, splits, workflow = EventLoop(), Splits.of(loaded), rules_router(loaded).workflow
     try:
-        collector = open_collector(loop, loaded, workflow, splits, max_spend=max_spend, callables=callables, **calling)
+        calling = {"max_spend": max_spend, "callables": callables, "concurrency": concurrency}
+        collector = open_collector(loop, loaded, workflow, splits, **calling)
         collector.reward = reward
         run_pilot(collector, (splits.train or splits.test)[:pilot])
     except BaseException:

@@ -50,7 +50,8 @@ class PuppeteerVecEnv(VecEnv):
                     "TimeLimit.truncated": truncated,
                     "terminal_observation": last[slot],
                 }
-            self._stepper.reset(over, self._rng, self._fixed)
+            for slot, info in zip(over.tolist(), self._stepper.reset(over, self._rng, self._fixed), strict=True):
+                self.reset_infos[slot] = info
             self._spent[over] = 0
         return self._stepper.observe().flat(), step.reward.astype(np.float32), done, infos
 
