@@ -13,6 +13,7 @@ from puppeteer.pool.environment import load_environment
 from puppeteer.pool.pipelines import pipeline_agents
 from puppeteer.recording.runner import Runner, Start
 from puppeteer.rollout.play import play
+from puppeteer.rollout.prepare import fit_replay
 from puppeteer.router.workflows.pool.cascade import Cascade
 from puppeteer.router.workflows.protocol import Conditions
 from tests import pools
@@ -64,7 +65,9 @@ def test_a_router_that_always_calls_one_agent_is_warned_of_everywhere(router, tw
 def test_a_router_that_goes_by_the_question_alone_ignores_replies_but_has_not_collapsed(tmp_path):
     experts = {"odd": (1, lambda n: n % 2), "even": (1, lambda n: 1 - n % 2)}
     env = pools.imported(tmp_path, pools.logs(experts, 300, question=lambda n: f"{('Even', 'Odd')[n % 2]} box {n}?"))
-    results = evaluate(pools.trained(pools.replay_of(env)), env, tmp_path, eval=EvalSettings(cost_weights=(0.1,)))
+    replay = pools.replay_of(env)
+    one_call = fit_replay(replace(replay.pool, max_steps=1), replay.recorded)  # so that no reply can lead to another
+    results = evaluate(pools.trained(one_call), env, tmp_path, eval=EvalSettings(cost_weights=(0.1,)))
     assert kinds(results["warnings"]) == ["ignores replies"]
 
 

@@ -13,6 +13,7 @@ import puppeteer
 from puppeteer import PuppeteerError, Router
 from puppeteer.cli.main import main
 from tests import pools
+from tests.evaluation.pages import Page
 from tests.pool.test_docs import blocks
 
 FEW = {"rounds": 3, "groups": 16, "imitation": 2}
@@ -69,7 +70,7 @@ def test_a_function_is_put_beside_the_baselines_and_in_the_report(pool, tmp_path
     results = puppeteer.evaluate(first_legal, pool, tmp_path, eval=ONE_WEIGHT)
     assert (figure(results, "quality"), figure(results, "cost"), figure(results, "quality", "cascade")) == (0, 4, 1)
     assert results == json.loads((tmp_path / "eval.json").read_text())
-    assert "loses to the best baseline" in (tmp_path / "report.html").read_text()
+    assert results["verdict"]["text"] in Page(tmp_path).text
     lines = pl.read_ndjson(tmp_path / "episodes.jsonl").filter(policy="learned")
     assert lines["calls"].unique().to_list() == [["bad", "good", "worse"]]
 
