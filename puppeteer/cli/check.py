@@ -45,6 +45,7 @@ def run(settings: Settings) -> None:
         [f"{file} is valid{', apart from its keys' if keys else ''}.", *(f"Note: {note}." for note in cautions(env))],
         list(_roles(env, argument)),
         list(_agents(env, headroom)) if headroom else [],
+        list(_checkers(env, headroom)) if headroom and headroom.checkers else [],
         list(_verdict(env, judged)) if judged else [],
         list(_passengers(env, judged)) if judged else [],
         list(_outlook(estimate)) if estimate else [],
@@ -82,6 +83,19 @@ def _agents(env: "Environment", headroom: "Headroom") -> Iterator[str]:
         yield f"  {names[agent]:<{width}}  {figures}"
     if headroom.tasks < FEW_TASKS:
         yield f"Those are too few to judge the pool by; that takes about {PILOT_TASKS} tasks."
+
+
+def _checkers(env: "Environment", headroom: "Headroom") -> Iterator[str]:
+    checkers = {list(env.spec.agents)[agent]: own for agent, own in headroom.checkers.items()}
+    width = max(map(len, [*checkers, "checker"]))
+    yield f"  {'checker':<{width}}  approves right drafts  approves wrong drafts  gave a verdict  cost per call"
+    for name, own in checkers.items():
+        approves = "  ".join(f"{_range(share, 1, '%'):>21}" for share in (own.on_right, own.on_wrong))
+        yield f"  {name:<{width}}  {approves}  {own.decided:>14.0%}  {own.cost:>13.3g}"
+    if mute := [name for name, own in checkers.items() if own.decided < FEW_ANSWERS]:
+        yield f"Often without a verdict; look at max_tokens, the prompt or the tests: {', '.join(mute)}."
+    if blind := [name for name, own in checkers.items() if not own.tells_apart and name not in mute]:
+        yield f"Not yet shown to tell right drafts from wrong ones: {', '.join(blind)}."
 
 
 def _verdict(env: "Environment", headroom: "Headroom") -> Iterator[str]:

@@ -10,12 +10,14 @@ from typing import Any
 
 from puppeteer.models.spec import LiveModel, Price
 from puppeteer.models.types import Reply, Request
+from puppeteer.pool.checkers import Tests, VerdictFunction, load_tests, load_verdict_function, read_verdict
 from puppeteer.pool.environment import Environment
 from puppeteer.pool.prompts import Role, load_role
 from puppeteer.pool.spec import AgentSpec
 from puppeteer.router import Call, Step
 from puppeteer.router.answers.extraction import extract
 from puppeteer.router.answers.passages import visible, without_thoughts
+from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.workflows.pipeline.gate import for_decoding, for_key
 from puppeteer.tools.tool import Tool, load_tool
 
@@ -34,16 +36,23 @@ class Agent:
     tool: Tool | None = None
     then: Role | None = None
     constrained: bool = False  # whether its server decodes to a schema
+    tests: Tests | None = None  # for a checker that runs them
+    function: VerdictFunction | None = None  # for a checker that is the user's function
+
+    @property
+    def checks(self) -> bool:
+        """Whether it gives a verdict on the draft that it reads, in place of an answer."""
+        return self.spec.gives == "verdict"
 
     @property
     def answers(self) -> bool:
         """Whether its steps can hold an answer at all: a plan does not, nor a list of search results."""
-        return (self.then or self.tool or self.role).answers
+        return not self.checks and (self.then or self.tool or self.role).answers
 
     @property
     def gives_answer(self) -> bool:
         """Whether a router must be given a step's answer, as reading the step's text would find another."""
-        return self.tool is not None or not self.answers
+        return not self.checks and (self.tool is not None or not self.answers)
 
     @cached_property
     def sampling(self) -> dict[str, Any]:
@@ -70,6 +79,11 @@ class Agent:
         values = {"question": question, "steps": "\n\n".join(f"[{agent}]\n{text}" for agent, text in shown)}
         if read:
             values |= {"answer": read[-1].answer or "", "draft": shown[-1][1]}
+        if self.checks and len(read) != 1:
+            raise PuppeteerError(f"{self.name} gives a verdict on one draft, but was given {len(read)} to read")
+        if self.function:
+            verdict: float | None = self.function(question, values["answer"])
+            return Step(self.name, f"Verdict: {verdict:g}", None, 0.0, verdict=verdict)
         messages = self.role.render(values)
         parts, cost, tokens, sampling = [], 0.0, 0, self.sampling
         written = 0
@@ -79,6 +93,11 @@ class Agent:
             written = last.completion_tokens
         else:
             last = Reply(messages[-1]["content"])
+        if self.tests and last.finish == "stop":
+            output, verdict = yield from self.tests.run(question, values["answer"], last.text if parts else None)
+            return Step(
+                self.name, "\n".join([*parts, f"Output: {output}"]), None, cost, tokens, written or None, verdict
+            )
         if self.tool and last.finish == "stop":
             last = yield from self.tool.use(visible(last.text))
             parts.append(f"Output: {last.text}")
@@ -91,7 +110,8 @@ class Agent:
                 written += last.completion_tokens
         # The last number of a cut-off reply or of a traceback is not an answer.
         answer = extract(self.extractor, last.text) if self.answers and last.finish == "stop" else None
-        return Step(self.name, "\n".join(parts), answer, cost, tokens, written or None)
+        verdict = read_verdict(last.text) if self.checks and last.finish == "stop" else None
+        return Step(self.name, "\n".join(parts), answer, cost, tokens, written or None, verdict)
 
 
 def _response_format(name: str, schema: dict[str, Any]) -> dict[str, Any]:
@@ -109,5 +129,12 @@ def load_agents(env: Environment) -> list[Agent]:
         role = load_role(env.folder, spec.role, spec.reads)
         then = load_role(env.folder, spec.then, spec.reads, after_tool=True) if spec.then else None
         tool, constrained = tools.get(spec.tool or ""), isinstance(model, LiveModel) and model.takes_schemas
-        agents.append(Agent(name, spec, model_name, price, role, extractor, tool, then, constrained))
+        fixed = load_tests(env.folder, spec.tests, f"agents.{name}.tests") if spec.tests else None
+        tests = Tests(tool, extractor == "code", fixed) if tool and spec.runs_tests else None
+        if tests and not (tests.runs_draft or fixed or spec.model):
+            raise PuppeteerError(
+                f"agents.{name}: a question's examples can test only code; give it `tests`, or a `model` to write some"
+            )
+        function = load_verdict_function(env.folder, spec.function, f"agents.{name}") if spec.function else None
+        agents.append(Agent(name, spec, model_name, price, role, extractor, tool, then, constrained, tests, function))
     return agents

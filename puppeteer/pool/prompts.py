@@ -42,8 +42,6 @@ class Role:
 def load_role(folder: Path, name: str | None, reads: str, after_tool: bool = False) -> Role:
     """The environment's own file, or else the built-in one. With no name, the question is sent as it is."""
     if name is None:
-        if reads != "task":
-            raise PuppeteerError(f"an agent with `reads: {reads}` needs a role that shows it what it reads")
         return Role((("user", Template("$question")),))
     places = [(BUILT_IN, "*.yaml"), (folder / "prompts", "*.yml"), (folder / "prompts", "*.yaml")]
     files = {file.stem: file for place, pattern in places for file in sorted(place.glob(pattern))}
@@ -61,7 +59,7 @@ def load_role(folder: Path, name: str | None, reads: str, after_tool: bool = Fal
     for word in sorted(used - _KNOWN):  # any other word after a dollar sign may be a formula, and is sent as it is
         if close := difflib.get_close_matches(word.lower(), sorted(_KNOWN), 1, 0.8):
             raise PuppeteerError(f"{files[name]} uses ${word}; did you mean ${close[0]}? For a dollar sign, write $$")
-    available = PLACEHOLDERS[reads] | ({"output"} if after_tool else set())
+    available = PLACEHOLDERS.get(reads, {"question"}) | ({"output"} if after_tool else set())
     if unavailable := (used & set(_NEEDS)) - available:
         word = min(unavailable)
         raise PuppeteerError(f'the role "{name}" uses ${word}, which needs `{_NEEDS[word]}` where its agent is defined')

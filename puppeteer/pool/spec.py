@@ -28,7 +28,10 @@ class AgentSpec(Section):
     gives: Literal["answer", "verdict"] = "answer"  # a checker gives a verdict on the one draft that it reads
     tool: str | None = None  # python, or a key of `tools`; it is given the model's reply
     then: str | None = None  # a role in which the model reads the tool's $output and answers
-    calls: PositiveInt = 1  # per episode; an agent that reads only the task gives a new sample each time
+    tests: str | None = None  # for a checker with `tool: python`: a file of tests to run on each draft
+    function: Annotated[str, Field(pattern=r"\.py:\w+$")] | None = None  # a checker that is FILE.py:NAME
+    # Per episode. An agent that reads only the task gives a new sample each time, and a checker may read every draft.
+    calls: PositiveInt = 1
     max_tokens: PositiveInt | None = None
     temperature: NonNegativeFloat | None = None
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
@@ -45,9 +48,35 @@ class AgentSpec(Section):
             raise ValueError(f"{min(reserved)} cannot be set here; Puppeteer sets it, from the agent's own settings")
         return extra
 
+    @model_validator(mode="before")
+    @classmethod
+    def _checker_defaults(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("gives") != "verdict" or given.get("reads") == "logged":
+            return given
+        role = {None: "verifier", "python": "tester"}.get(given.get("tool") and str(given["tool"]))
+        return {"reads": "latest", "role": role if given.get("model") and not given.get("then") else None} | given
+
+    @model_validator(mode="after")
+    def _one_way_to_check(self) -> Self:
+        if self.gives != "verdict" and (self.tests or self.function):
+            raise ValueError("`tests` and `function` are for a checker; add `gives: verdict`")
+        if self.gives == "verdict" and self.reads not in ("latest", "logged"):
+            raise ValueError("a checker reads one draft; leave out `reads`")
+        if self.function and (self.model or self.tool or self.role or self.tests):
+            raise ValueError("a `function` gives the verdict by itself; leave out `model`, `tool`, `role` and `tests`")
+        if self.tests and (self.model or not self.runs_tests):
+            raise ValueError("`tests` go with `tool: python`, and no `model`")
+        if self.runs_tests and self.role and not self.model:
+            raise ValueError("a role has a `model` write the tests; put your own in a file, and name it in `tests`")
+        return self
+
+    @property
+    def runs_tests(self) -> bool:
+        return self.gives == "verdict" and self.tool == "python" and not self.then
+
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if self.model is None and self.tool is None:
+        if self.model is None and self.tool is None and self.function is None:
             raise ValueError("give a `model`, a `tool`, or both")
         if self.then and not (self.model and self.tool):
             raise ValueError("`then` has the model read a tool's output, so it needs both `model` and `tool`")
@@ -83,6 +112,17 @@ class EnvSpec(Section):
 
     def tool(self, name: str) -> ToolSpec:
         return {"python": PythonSpec(), **self.tools}[name]
+
+    @field_validator("agents")
+    @classmethod
+    def _checkers_read_every_draft(cls, agents: dict[str, AgentSpec]) -> dict[str, AgentSpec]:
+        drafts = sum(agent.calls for agent in agents.values() if agent.gives == "answer") or 1
+        return {
+            name: agent.model_copy(update={"calls": drafts})
+            if agent.gives == "verdict" and "calls" not in agent.model_fields_set
+            else agent
+            for name, agent in agents.items()
+        }
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -145,6 +185,8 @@ def _cluster_conflicts(cluster: ClusterSpec, models: Mapping[str, Any], tools: M
 
 
 def _pipeline_conflicts(spec: PipelineSpec, agents: Mapping[str, AgentSpec], tools: Mapping[str, Any]) -> Iterator[str]:
+    for name in (name for name, agent in agents.items() if agent.gives == "verdict"):
+        yield f"kind: a pipeline checks its own work, so it cannot use agents.{name}, which gives verdicts"
     for name in spec.routers.keys() & {*agents, *tools}:
         yield f"routers.{name}: an agent or a tool has that name; choose another"
     roles, found = casting(spec, agents), {}
@@ -189,8 +231,13 @@ def _agent_conflicts(
             yield "models of kind log go with `outcomes`, and all others with `tasks`"
         if agent.extra and model.kind not in ("openai", "vllm"):
             yield f"`extra` is sent to a server, and a model of kind {model.kind} has none"
-    if logged and (agent.reads not in ("task", "logged") or agent.tool):
+    if logged and (agent.reads not in ("task", "logged") or agent.tool or agent.function):
         yield "imported calls read what their logs say and run nothing, so keep `reads` and `tool` as imported"
+    if not logged and agent.reads in ("latest", "steps") and not (agent.role or agent.function or agent.runs_tests):
+        yield f"an agent with `reads: {agent.reads}` needs a role that shows it what it reads"
+    tool = tools.get(agent.tool or "")
+    if agent.gives == "verdict" and tool and tool.kind in ("files", "search") and not agent.then:
+        yield f"the output of {agent.tool} is no verdict; add `then`, a role in which the model reads it and gives one"
     if not logged and agent.reads == "logged":
         yield "`reads: logged` goes with imported logs; choose from task, latest, steps"
 

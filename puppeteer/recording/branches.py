@@ -40,9 +40,12 @@ def _reachable(
     agents: Sequence[AgentSpec], workflow: WorkflowSpec, known: Mapping[Branch, Step | None]
 ) -> Iterator[Branch]:
     yield from (Branch(a, n) for a, agent in enumerate(agents) if agent.reads == "task" for n in range(agent.calls))
-    drafts = [branch for branch, step in known.items() if step and step.answer and branch.level < workflow.depth]
+    answered = [branch for branch, step in known.items() if step and step.answer]
+    drafts = [branch for branch in answered if branch.level < workflow.depth]
     for a, agent in enumerate(agents):
-        if agent.reads == "latest":
+        if agent.gives == "verdict":  # at any depth, since a verdict is no draft and starts no further chain
+            yield from (Branch(a, 0, (draft,)) for draft in answered)
+        elif agent.reads == "latest":
             yield from (Branch(a, 0, (draft,)) for draft in drafts if _calls_in_chain(draft, a) < agent.calls)
     if any(agent.reads == "steps" for agent in agents):
         yield from _sequels(agents, workflow, known, ())
@@ -65,7 +68,7 @@ def count_steps(agents: Sequence[AgentSpec], workflow: WorkflowSpec) -> int:
     while True:
         before, answered = len(known), dict(known)
         for branch in _reachable(agents, workflow, answered):
-            known[branch] = Step("", "", "an answer", 0)
+            known[branch] = Step("", "", "an answer" if agents[branch.agent].gives == "answer" else None, 0)
             if len(known) > MOST_STEPS:
                 raise PuppeteerError(
                     f"at workflow.depth {workflow.depth}, these agents can take more than {MOST_STEPS:,} different "
@@ -91,13 +94,15 @@ def _sequels(
         if made >= agent.calls:
             continue
         if agent.reads == "task":
-            branch = Branch(a, made)
-        elif agent.reads == "steps" and past:
-            branch = Branch(a, 0, recent)
-        elif agent.reads == "latest" and drafts and drafts[-1].level < workflow.depth:
-            branch = Branch(a, 0, (drafts[-1],))
+            branches = [Branch(a, made)]
+        elif agent.gives == "verdict":
+            answered = (branch for branch in past if (step := known[branch]) and step.answer)
+            branches = [check for draft in answered if (check := Branch(a, 0, (draft,))) not in past]
+        elif agent.reads == "steps":
+            branches = [Branch(a, 0, recent)] if past else []
         else:
-            continue
-        yield branch
-        if known.get(branch) and len(past) < min(workflow.depth, workflow.max_steps - 1):
-            yield from _sequels(agents, workflow, known, (*past, branch))
+            branches = [Branch(a, 0, (draft,)) for draft in drafts[-1:] if draft.level < workflow.depth]
+        for branch in branches:
+            yield branch
+            if known.get(branch) and len(past) < min(workflow.depth, workflow.max_steps - 1):
+                yield from _sequels(agents, workflow, known, (*past, branch))

@@ -159,6 +159,8 @@ def _fill_pipeline(
 def _fill(env: Environment, agents: Sequence[Agent], grader: Grader, bill: _Bill, task: Task) -> _Bill:
     def take(branch: Branch, read: Sequence[Step]) -> Step | None:
         agent, misses = agents[branch.agent], bill.misses
+        if agent.function and bill.imagine:  # it makes no call, and the user's code must not meet an imagined answer
+            return Step(agent.name, "", None, 0.0)
         step = replay(agent.perform(task.question, read, branch.sample), bill.reply)
         if step and bill.misses > misses and agent.answers:
             step = replace(step, answer=step.text if agent.extractor in ("text", "code") else step.text[:32])

@@ -44,6 +44,18 @@ class AgentFigures:
 
 
 @dataclass(frozen=True)
+class CheckerFigures:
+    on_right: Share  # its mean verdict on right drafts
+    on_wrong: Share
+    decided: float  # the share of its steps with a verdict
+    cost: float  # of one call
+
+    @property
+    def tells_apart(self) -> bool:
+        return self.on_right.low > self.on_wrong.high
+
+
+@dataclass(frozen=True)
 class Headroom:
     tasks: int
     agents: dict[int, AgentFigures]  # by position in env.yaml, cheapest first
@@ -51,6 +63,7 @@ class Headroom:
     rival: int | None  # the cheapest such agent that costs less, and is not less accurate beyond chance
     gain: Share  # in score over that agent, if the best step of each task were known in advance
     saving: Share  # of that agent's cost, if the cheapest step that is as right were known
+    checkers: dict[int, CheckerFigures]  # by position in env.yaml
 
     @property
     def verdict(self) -> Literal["has", "may have", "shows no useful"]:
@@ -64,7 +77,12 @@ def measure_headroom(recorded: Recorded, over: int | None = None) -> Headroom | 
     usable = recorded.tasks.with_row_index("task").filter("covered", pl.col("split") != "test")["task"]
     if len(usable) < 2:
         return None
-    steps = _with_outlay(recorded.steps.drop("text")).filter(pl.col("task").is_in(usable.to_list()))
+    steps = _with_outlay(recorded.steps.drop("text"))
+    steps = steps.with_columns(draft_score=pl.col("score").gather(pl.col("read").list.first()))
+    steps = steps.filter(pl.col("task").is_in(usable.to_list()))
+    checks = steps.filter(pl.col("agent").is_in(recorded.checkers)).sort("agent")
+    checkers = {rows["agent"][0]: _checker_figures(rows) for rows in checks.partition_by("agent")}
+    steps = steps.filter(~pl.col("agent").is_in(recorded.checkers))
     steps = steps.with_columns(task=pl.col("task").rank("dense") - 1)
     per_task = steps.group_by("agent", "task").agg(
         pl.col("score", "cost", "outlay").mean(),
@@ -76,7 +94,7 @@ def measure_headroom(recorded: Recorded, over: int | None = None) -> Headroom | 
         pl.col("score", "cost", "outlay", "answered").mean().round_sig_figs(12), pl.col("alone").all(), tasks=pl.len()
     )
     means = means.sort("outlay", "score", "agent", descending=[False, True, False])
-    alone = means.filter("alone")
+    alone = means.filter("alone") if means["alone"].any() else means  # in logs, one agent may draft and revise
     best = alone.sort("score", descending=True, maintain_order=True)["agent"][0] if over is None else over
     scores = {agent: per_task.filter(agent=agent).sort("task")["score"].to_numpy() for agent in alone["agent"]}
     chances = _chances(steps) if recorded.extractor in ("choice", "yes_no") else {}
@@ -84,7 +102,18 @@ def measure_headroom(recorded: Recorded, over: int | None = None) -> Headroom | 
     rivals = [a for a in scores if agents[a].cost < agents[best].cost and not _worse(scores[a], scores[best])]
     counted = steps.filter(pl.col("agent").is_in([agent for agent, own in agents.items() if not own.guesses]))
     baseline = per_task.filter(agent=best).select("task", wanted="score", paid="cost")
-    return Headroom(len(usable), agents, best, next(iter(rivals), None), *_hindsight(counted, baseline))
+    return Headroom(len(usable), agents, best, next(iter(rivals), None), *_hindsight(counted, baseline), checkers)
+
+
+def _checker_figures(steps: pl.DataFrame) -> CheckerFigures:
+    def approval(drafts: pl.Expr) -> Share:
+        """Drafts of one task are alike, so the interval counts tasks."""
+        tasks = steps.drop_nulls("verdict").filter(drafts).group_by("task").agg(pl.col("verdict").mean())["verdict"]
+        return share(float(tasks.sum()) / max(len(tasks), 1), len(tasks))
+
+    right = pl.col("draft_score") >= 0.5
+    decided, cost = steps.select(pl.col("verdict").is_not_null().mean(), pl.col("cost").mean()).row(0)
+    return CheckerFigures(approval(right), approval(~right), decided, cost)
 
 
 def _worse(scores: np.ndarray, others: np.ndarray) -> bool:

@@ -144,7 +144,7 @@ def _from_store(env: Environment) -> Recorded:
 
 def _usage(agent: Agent, replies: Sequence[Reply]) -> tuple[float | None, float | None]:
     """The price of a step's output tokens, and its latency."""
-    counted = not agent.tool and replies[0].completion_tokens and not replies[0].estimated
+    counted = agent.spec.model and not agent.tool and replies[0].completion_tokens and not replies[0].estimated
     seconds = [reply.seconds for reply in replies if reply.seconds is not None]
     timed = seconds and len(seconds) == len(replies)
     return output_price(agent.price) if counted else None, sum(seconds) if timed else None

@@ -36,7 +36,7 @@ def perform(folder, agent, replies, question="What is 6 times 7?", read=(), **se
 
 
 def test_every_built_in_role_is_tested():
-    assert {file.stem for file in BUILT_IN.iterdir()} == {*ROLES, "reader"}
+    assert {file.stem for file in BUILT_IN.iterdir()} == {*ROLES, "reader", "verifier", "tester"}
 
 
 @pytest.mark.parametrize("role", ROLES)

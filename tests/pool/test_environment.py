@@ -21,7 +21,7 @@ SECRET = "sk-test-0123456789abcdef"
         ({"models": {"m": served(URL), "n": served(URL + "2")}}, "they would share recorded replies"),
         ({"agents": {"a": {"model": "mm"}}}, 'agents.a: there is no model "mm"; did you mean m?'),
         ({"agents": {"a": {"model": "m", "tool": "shell"}}}, 'there is no tool "shell"; choose from python'),
-        ({"agents": {"a": {"model": "m", "reads": "latest"}}}, "none could go first"),
+        ({"agents": {"a": {"model": "m", "reads": "latest", "role": "critic"}}}, "none could go first"),
         ({"agents": {"a": {"model": "m", "extra": {"n": 50}}}}, "n cannot be set here"),
         ({"agents": {"a": {"role": "solver"}}}, "give a `model`, a `tool`, or both"),
         ({"agents": {"a": "m"}}, "agents.a: write `key: value` lines"),

@@ -75,6 +75,10 @@ def test_a_missing_file_is_named(checkout, mirror, tmp_path):
         ("mmlu-pro", "mmlu-pro", True, 11826, [41.5, 41.7, 43.4, 41.8, 62.6, 49.2, 63.7, 70.1]),
         ("mixed", "zeroeval", False, 2840, [69.5, 59.4, 56.4, 74.4, 78.8, 60.8, 72.2, 78.2, 83.5, 84.0]),
         ("routellm-gsm8k", "routellm", False, 1307, [63.7, 85.8]),
+        ("facts", "pricing-reversal", False, 4310, [71.8, 65.0, 48.2, 32.5, 17.8]),
+        ("reasoning", "pricing-reversal", False, 378, [92.3, 88.1, 88.1, 87.6, 79.1, 57.4, 82.3]),
+        ("verified-math", "mav", False, 300, [57.6, *[0] * 6]),
+        ("debate", "peer-review", False, 2531, [83.1, 73.6, 75.4, 83.9]),
     ],
 )
 def test_the_real_sources_give_the_known_accuracies(shared, tmp_path, name, archive, reference, tasks, accuracies):
