@@ -206,7 +206,7 @@ class Router(Generic[W]):
         Args:
             onnx: Whether an export scores with its ONNX network. Otherwise it uses numpy, like its source.
             trust_code: Whether to run the copy of a user's own workflow file that such a router holds. It is not needed
-                in an export, or once an environment with the same file has been opened.
+                in an export's own package, or once this process has run the same file from an environment.
         """
         written, groups, model = read_router(Path(folder).expanduser())
         manifest = _with_tuples(written)
