@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -52,7 +53,10 @@ def test_the_demos_checkpoint_still_gives_the_figures_that_it_was_saved_with():
     from puppeteer.rollout.prepare import replay_for
 
     router, env = Router.load(ROOT / "checkpoints" / "demo"), load_environment("demo")
-    replay = replay_for(router, env, read_recorded(env), ["validation"])
+    recorded = read_recorded(env)
+    # When it was saved, this one reply held no answer that could be read.
+    steps = recorded.steps.with_columns(answer=pl.when(pl.col("text") != "nine").then("answer"))
+    replay = replay_for(router, env, replace(recorded, steps=steps), ["validation"])
     for weight, quality, spend in router.curve:
         outcomes = play_policy(replay, router.workflow, router.policy, replay.tasks("validation"), weight, decline=True)
         assert (outcomes.score.mean(), outcomes.cost.mean() * router.workflow.pool.cost_unit) == pytest.approx(

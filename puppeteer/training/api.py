@@ -11,7 +11,6 @@ import yaml
 from pydantic_core import to_jsonable_python
 
 from puppeteer.models.function import Function
-from puppeteer.pool.environment import find_environment
 from puppeteer.router import Router
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.shipped_files import shipped
@@ -44,6 +43,8 @@ def train(
         settings: Those of the command. A group is chosen by name, as in `algorithm="reinforce"`. A section's settings
             are a dict, as in `algorithm={"rounds": 50}`, or have dotted names, as in `**{"algorithm.rounds": 50}`.
     """
+    # The command line imports this module, and its help must not wait for these.
+    from puppeteer.pool.environment import find_environment
     from puppeteer.training import run
 
     checked = TrainSettings.checked(_nested({"env": str(env), "out": out, **settings}), "puppeteer.train")

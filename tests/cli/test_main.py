@@ -11,6 +11,7 @@ from puppeteer.cli.fields import fields_of
 from puppeteer.cli.main import VERBS, command_of, main
 from puppeteer.cli.settings import parse
 from puppeteer.router.errors import PuppeteerError
+from puppeteer.training.api import command
 from scripts.settings_page import PAGE, page
 
 
@@ -113,9 +114,9 @@ def test_text_arrives_as_typed(text):
 def test_a_routers_command_makes_the_same_run_and_names_no_path(tmp_path):
     given = ["algorithm=reinforce", "reward=log", "live=true", "seed=3"]
     settings = parse("train", train.Settings, given).of_run()
-    again = parse("train", train.Settings, shlex.split(train.command(settings))[2:]).of_run()
+    again = parse("train", train.Settings, shlex.split(command(settings))[2:]).of_run()
     assert again == settings
-    assert "/" not in train.command(settings.model_copy(update={"warm_start": tmp_path, "env": str(tmp_path)}))
+    assert "/" not in command(settings.model_copy(update={"warm_start": tmp_path, "env": str(tmp_path)}))
 
 
 def test_the_page_of_settings_is_current():

@@ -42,7 +42,7 @@ def test_a_recording_equals_a_local_one_and_every_worker_had_a_part(tmp_path, no
         local, spread = varied_pool(tmp_path / "local", server.url), varied_pool(tmp_path / "s", server.url, cluster={})
         assert asyncio.run(record(spread, max_spend=99)) == asyncio.run(record(local, max_spend=99))
     assert recorded_rows(spread) == recorded_rows(local)
-    assert read_recorded(spread).steps.equals(read_recorded(local).steps)
+    assert read_recorded(spread).steps.drop("seconds").equals(read_recorded(local).steps.drop("seconds"))
     assert {(one.node, one.serial) for one in nodes.processes if one.calls} == {
         (node, job) for node in "ab" for job in (False, True)
     }

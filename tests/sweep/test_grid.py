@@ -19,7 +19,7 @@ def swept(*arguments):
         (["seed=0,1", "reward=linear,log"], ["linear 0", "linear 1", "log 0", "log 1"]),
         (["seed=range(3)"], ["0", "1", "2"]),
         (["seed=choice(4,4,5)"], ["4", "5"]),
-        (["algorithm=glob(*)"], ["ppo", "reinforce"]),
+        (["algorithm=glob(*)"], ["ppo", "maskable_ppo", "reinforce"]),
         (["eval.cost_weights=[0.1,0.2],[0.3]"], ["[0.1,0.2]", "[0.3]"]),
         (["eval.cost_weights=[0.1,0.2]", "out=a,b", "tracker=wandb", "tracker.group=c,d"], [""]),
         (["env=demo,'a,b',${é}"], ["demo", "a,b", "${é}"]),

@@ -15,7 +15,7 @@ from puppeteer.cli.sweep import running, worker
 from puppeteer.cli.sweep.folder import Run
 from puppeteer.cli.sweep.summary import in_words, summary_of
 from puppeteer.recording.replay import read_recorded
-from puppeteer.rollout.play import play
+from puppeteer.rollout.play import play_policy
 from puppeteer.rollout.prepare import replay_for
 from scripts.loopback import Loopback
 from tests import pools
@@ -42,7 +42,8 @@ def test_a_sweep_ranks_on_validation_survives_a_failure_and_resumes(sweep, start
         router = Router.load(out / f"seed={seed}")
         replay = replay_for(router, env, read_recorded(env), ["validation"])
         tasks = replay.tasks("validation")
-        utilities.append([play(replay, router.act, replay.start(tasks, w)).utility(w) for w in (0.01, 0.03, 0.1, 0.3)])
+        played = {w: play_policy(replay, router.workflow, router.policy, tasks, w) for w in (0.01, 0.03, 0.1, 0.3)}
+        utilities.append([outcomes.utility(w) for w, outcomes in played.items()])
     (ranking,) = summary()["rankings"]
     (row,) = ranking["settings"]
     assert (ranking["tasks"], len(row["runs"])) == (len(tasks), 2)
