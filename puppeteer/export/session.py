@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from puppeteer.models.failures import Outage, OverBudget, SpendLimit
 from puppeteer.models.tokens import most_completion_tokens
 from puppeteer.models.types import Reply, Request
+from puppeteer.pool.conversations import with_history
 from puppeteer.recording.caller import Budget, Caller
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.messages import Message
@@ -62,14 +63,3 @@ class Session:
         if self._max_tokens and self._max_tokens < most_completion_tokens(request):
             request = replace(request, sampling=request.sampling | {"max_tokens": self._max_tokens})
         return replace(request, messages=with_history(request.messages, self._history)) if self._history else request
-
-
-def with_history(prompt: Sequence[Message], history: Sequence[Message]) -> tuple[Message, ...]:
-    """Earlier turns go before the prompt's last question, after any examples.
-
-    System messages become one, as many chat templates demand. The agent's own comes last, since it sets the format.
-    """
-    system = "\n\n".join(message["content"] for message in (*history, *prompt) if message["role"] == "system")
-    earlier, own = ([message for message in part if message["role"] != "system"] for part in (history, prompt))
-    asked = max((index for index, message in enumerate(own) if message["role"] == "user"), default=0)
-    return (*([Message(role="system", content=system)] if system else []), *own[:asked], *earlier, *own[asked:])

@@ -7,16 +7,17 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
 from puppeteer.models.failures import Transient
 from puppeteer.models.keys import quotable
 from puppeteer.models.tokens import likely_prompt_tokens, likely_tokens
 from puppeteer.models.types import Reply, Request
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.router.messages import Message
 
-# It is given the messages. It returns the reply's text, or a Reply if it knows its token counts.
-Function = Callable[[list[Message]], str | Reply | Awaitable[str | Reply]]
+# It is given the messages, and `tools` and `tool_choice` as keywords where a request has them. It returns the reply's
+# text, or a Reply if it calls tools or knows its token counts.
+Function = Callable[..., str | Reply | Awaitable[str | Reply]]
 
 
 class FunctionModel:
@@ -27,9 +28,13 @@ class FunctionModel:
 
     async def complete(self, request: Request) -> Reply:
         messages, started = deepcopy(list(request.messages)), time.monotonic()
+        offered = {
+            name: deepcopy(value) for name, value in request.sampling.items() if name in ("tools", "tool_choice")
+        }
+        work = partial(self.function, messages, **offered)
         try:
             async with asyncio.timeout(self.timeout):
-                result = await asyncio.get_running_loop().run_in_executor(self._threads, self.function, messages)
+                result = await asyncio.get_running_loop().run_in_executor(self._threads, work)
                 if inspect.isawaitable(result):
                     result = await result
         except PuppeteerError:

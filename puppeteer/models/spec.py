@@ -9,6 +9,8 @@ from puppeteer.models.tokens import most_completion_tokens, most_prompt_tokens
 from puppeteer.models.types import Reply, Request
 from puppeteer.schema import Section
 
+Takes = tuple[Literal["tools", "images", "files"], ...]
+
 
 class Price(Section):
     """The parts add up. An empty price is free."""
@@ -63,6 +65,7 @@ class LiveModel(Limits):
     name: Annotated[str, Field(min_length=1)]
     price: Price
     version: str | None = None  # joins the name in each call's key: change it when the weights behind a name change
+    takes: Takes = ("tools", "images", "files")  # a request with any other of these is never sent to it
 
     @property
     def recorded_as(self) -> str:
@@ -83,6 +86,7 @@ class TransformersModel(LiveModel):
     kind: Literal["transformers"]  # `name` is a Hugging Face name or a folder
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
     batch_size: PositiveInt = 32
+    takes: Annotated[Takes, Field(max_length=0)] = ()  # it reads and writes only text
 
 
 def _listed(value: Any) -> Any:
@@ -122,6 +126,7 @@ VLLM_COMMAND = (
 
 class VllmModel(_Served):
     kind: Literal["vllm"]
+    takes: Takes = ("tools", "images")
     command: Annotated[tuple[str, ...], Field(min_length=1)] = VLLM_COMMAND  # {name} and {port} are filled in
     args: tuple[str, ...] = ()  # added to the command
     env: dict[Variable, str] = Field(default_factory=dict)  # for the server, such as CUDA_VISIBLE_DEVICES
@@ -148,6 +153,7 @@ class SimulatedModel(LiveModel):
     world: Literal["vmao", "maven"]
     skill: Annotated[float, Field(ge=-4, le=4)]  # on the scale of the tasks' difficulty, which is standard normal
     seed: int = 0  # of the world; the tasks' gold answers depend on it
+    takes: Annotated[Takes, Field(max_length=0)] = ()
 
     @property
     def recorded_as(self) -> str:

@@ -6,12 +6,12 @@ from typing import Any
 
 from puppeteer.models.types import Request
 from puppeteer.router.messages import Message, text_of
+from puppeteer.router.prompt_costs import IMAGE_TOKENS
 
 # What a request without max_tokens means. It is not in the key, so it is part of the recording format.
 DEFAULT_MAX_TOKENS = 2048
 _PER_MESSAGE = 8  # the chat template's markers
 _PER_PROMPT = 128  # the system prompt that some templates add
-_PER_IMAGE = 1000
 _MOST_PER_IMAGE = 50_000  # gpt-4o-mini counts up to 48,169 tokens for one
 
 
@@ -38,7 +38,7 @@ def likely_tokens(text: str) -> int:
 def likely_prompt_tokens(request: Request) -> int:
     messages = sum(likely_tokens(_written(message)) + _PER_MESSAGE // 2 for message in request.messages)
     tools = likely_tokens(json.dumps(request.sampling["tools"])) if "tools" in request.sampling else 0
-    return messages + tools + sum(_PER_IMAGE for _ in _attached(request))
+    return messages + tools + sum(IMAGE_TOKENS for _ in _attached(request))
 
 
 def most_prompt_tokens(request: Request) -> int:

@@ -52,7 +52,7 @@ def backend_terms(env: Environment, grading: bool = True) -> dict[str, Terms]:
         for name, spec in env.spec.models.items()
         if name in models and isinstance(spec, LiveModel)
     }
-    for name in dict.fromkeys(["python", *(agent.tool for agent in agents if agent.tool)]):
+    for name in dict.fromkeys(["python", *(name for agent in agents for name in agent.all_tools)]):
         spec, label = env.spec.tool(name), f"tools.{name}"
         if isinstance(spec, McpSpec):
             terms[f"tool:{name}"] = Terms(label, spec.price, spec, spec.price.is_money)

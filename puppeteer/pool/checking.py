@@ -48,7 +48,8 @@ def missing_keys(sections: Mapping[str, Any]) -> list[str]:
     """Of the models and tools in use."""
     agents = [agent for agent in sections.get("agents", {}).values() if agent]
     judge = getattr(sections.get("tasks"), "judge_model", None)
-    used = {"models": {judge, *(agent.model for agent in agents)}, "tools": {agent.tool for agent in agents}}
+    tools = {name for agent in agents for name in agent.all_tools}
+    used = {"models": {judge, *(agent.model for agent in agents)}, "tools": tools}
     return _failures(
         ("", partial(read_key, variable, f"{section}.{name}"))
         for section, names in used.items()

@@ -38,7 +38,7 @@ class Environment:
         """Whether all its calls are answered by simulations, at once and at no cost."""
         models = self.spec.models.values()
         plain = not self.spec.tools and self.spec.tasks is not None and self.spec.tasks.grader != "code"
-        plain = plain and not any(agent.tool for agent in self.spec.agents.values())
+        plain = plain and not any(agent.all_tools for agent in self.spec.agents.values())
         return plain and all(isinstance(model, SimulatedModel) for model in models)
 
     def tasks(self) -> list[Task]:

@@ -174,6 +174,7 @@ def _info(agent: Agent, plays: bool) -> AgentInfo:
     price = agent.price
     per_token = price.of_tokens(_READ, 1 - _READ) - price.call
     most = (agent.spec.max_tokens or DEFAULT_MAX_TOKENS) if agent.spec.model else 0
+    most += agent.loop.max_tokens if agent.loop else 0
     return AgentInfo(agent.model_name, per_token, price.call, most, (agent.spec.tool or "") if plays else "")
 
 

@@ -9,6 +9,7 @@ from pydantic import Field, JsonValue, NonNegativeFloat, PositiveInt, field_vali
 from puppeteer.models.spec import LiveModel, LogModel, ModelSpec, Price
 from puppeteer.pool.cluster_spec import GRADER_LABEL, ClusterSpec
 from puppeteer.pool.pipeline_spec import EXECUTORS, PipelineSpec, VmaoSpec, casting
+from puppeteer.router.messages import NEEDS, tool_name
 from puppeteer.schema import Section
 from puppeteer.tasks.spec import TasksSpec
 from puppeteer.tools.spec import PythonSpec, ToolSpec
@@ -28,6 +29,9 @@ class AgentSpec(Section):
     gives: Literal["answer", "verdict"] = "answer"  # a checker gives a verdict on the one draft that it reads
     tool: str | None = None  # python, or a key of `tools`; it is given the model's reply
     then: str | None = None  # a role in which the model reads the tool's $output and answers
+    tools: tuple[str, ...] = ()  # python, or keys of `tools`, which the model calls natively in a loop
+    max_turns: Annotated[int, Field(ge=2, le=64)] = 8  # of that loop; on the last the model must answer
+    loop_tokens: PositiveInt = 100_000  # the most that its turns after the first may use, prompts included
     tests: str | None = None  # for a checker with `tool: python`: a file of tests to run on each draft
     function: Annotated[str, Field(pattern=r"\.py:\w+$")] | None = None  # a checker that is FILE.py:NAME
     # Per episode. An agent that reads only the task gives a new sample each time, and a checker may read every draft.
@@ -69,6 +73,20 @@ class AgentSpec(Section):
         if self.runs_tests and self.role and not self.model:
             raise ValueError("a role has a `model` write the tests; put your own in a file, and name it in `tests`")
         return self
+
+    @model_validator(mode="after")
+    def _one_way_to_use_tools(self) -> Self:
+        if self.tools and (self.tool or not self.model):
+            raise ValueError("a `model` calls `tools` by itself; give one, and leave out `tool`")
+        if not self.tools and self.model_dump(include={"max_turns", "loop_tokens"}, exclude_defaults=True):
+            raise ValueError("`max_turns` and `loop_tokens` go with `tools`")
+        if len(set(map(tool_name, self.tools))) < len(self.tools):
+            raise ValueError("two of `tools` have one name to a model; list each once, or rename one")
+        return self
+
+    @property
+    def all_tools(self) -> tuple[str, ...]:
+        return (self.tool,) if self.tool else self.tools
 
     @property
     def runs_tests(self) -> bool:
@@ -112,6 +130,17 @@ class EnvSpec(Section):
 
     def tool(self, name: str) -> ToolSpec:
         return {"python": PythonSpec(), **self.tools}[name]
+
+    def lacks(self, name: str) -> frozenset[str]:
+        """What a question may need that an agent cannot take. Any model can at least be asked for a schema."""
+        agent = self.agents[name]
+        model = self.models.get(agent.model or "")
+        lacks = set(NEEDS) - {"schema", *model.takes} if isinstance(model, LiveModel) else set()
+        if agent.gives == "verdict":  # it reads the tools as text
+            return frozenset(lacks - {"tools"})
+        # Its own tools would take the place of the client's, and a tool's output has no format.
+        own = NEEDS if model is None else ("tools", "schema") if agent.tool else ("tools",) if agent.tools else ()
+        return frozenset(lacks.union(own))
 
     @field_validator("agents")
     @classmethod
@@ -224,14 +253,16 @@ def _agent_conflicts(
 ) -> Iterator[str]:
     if models and agent.model is not None and agent.model not in models:
         yield f'there is no model "{agent.model}"; {suggestion(agent.model, models)}'
-    if agent.tool not in (None, "python", *tools):
-        yield f'there is no tool "{agent.tool}"; {suggestion(agent.tool, ["python", *tools])}'
+    for name in (name for name in agent.all_tools if name not in ("python", *tools)):
+        yield f'there is no tool "{name}"; {suggestion(name, ["python", *tools])}'
     if model := models.get(agent.model or ""):
         if isinstance(model, LogModel) != logged:
             yield "models of kind log go with `outcomes`, and all others with `tasks`"
+        if agent.tools and isinstance(model, LiveModel) and "tools" not in model.takes:
+            yield f"models.{agent.model} takes no tools; serve it with kind openai or vllm, or use `tool` and `then`"
         if agent.extra and model.kind not in ("openai", "vllm"):
             yield f"`extra` is sent to a server, and a model of kind {model.kind} has none"
-    if logged and (agent.reads not in ("task", "logged") or agent.tool or agent.function):
+    if logged and (agent.reads not in ("task", "logged") or agent.all_tools or agent.function):
         yield "imported calls read what their logs say and run nothing, so keep `reads` and `tool` as imported"
     if not logged and agent.reads in ("latest", "steps") and not (agent.role or agent.function or agent.runs_tests):
         yield f"an agent with `reads: {agent.reads}` needs a role that shows it what it reads"

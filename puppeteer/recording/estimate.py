@@ -21,6 +21,7 @@ from puppeteer.recording.replay import replay
 from puppeteer.recording.runner import advance_by
 from puppeteer.recording.store import Store
 from puppeteer.router import Call, Step
+from puppeteer.router.messages import ToolCall, read_tool_calls
 from puppeteer.router.workflows.pipeline.context import DEFAULT_CALL_TOKENS, Context
 from puppeteer.router.workflows.pipeline.workflow import PipelineWorkflow
 from puppeteer.router.workflows.protocol import Conditions
@@ -78,6 +79,7 @@ class _Bill:
             return None
         tokens = _TOOL_TOKENS if backend.startswith("tool:") else most_completion_tokens(request)
         reply = Reply(request.key.hex().ljust(4 * tokens, "."), likely_prompt_tokens(request), tokens)
+        reply = replace(reply, tool_calls=_imagined_call(request))
         self.imagined[backend][request.key] = self.terms[backend].price.of(reply)
         return reply
 
@@ -87,6 +89,15 @@ class _Bill:
         no_verdict = replay(grader.scoring(task, answer), self.reply) is None and self.misses == misses
         self.unscored |= no_verdict
         return not no_verdict
+
+
+def _imagined_call(request: Request) -> tuple[ToolCall, ...]:
+    """A model is taken to call a tool whenever it may, so that an agent's loop runs to its limit."""
+    if "tools" not in request.sampling or request.sampling.get("tool_choice") == "none":
+        return ()
+    function = request.sampling["tools"][0]["function"]
+    arguments = dict.fromkeys((function.get("parameters") or {}).get("required") or (), request.key.hex())
+    return read_tool_calls([{"name": function["name"], "arguments": arguments}])
 
 
 def estimate_recording(env: Environment, limit: int | None = None) -> Estimate:

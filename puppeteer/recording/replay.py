@@ -120,7 +120,7 @@ def _from_store(env: Environment) -> Recorded:
             return None
         row_of[branch] = _CHUNK * (len(chunks) - 1) + len(step_rows)
         rows = [row_of[earlier] for earlier in branch.read]
-        outcome = step.text, step.answer, score, step.cost, step.verdict, step.output_tokens
+        outcome = step.written, step.answer, score, step.cost, step.verdict, step.output_tokens
         step_rows.append((len(covered), *branch[:2], rows, *outcome, *_usage(agent, replies)))
         if len(step_rows) == _CHUNK:
             chunks.append(pl.DataFrame(step_rows, STEP_SCHEMA, orient="row"))
@@ -144,7 +144,8 @@ def _from_store(env: Environment) -> Recorded:
 
 def _usage(agent: Agent, replies: Sequence[Reply]) -> tuple[float | None, float | None]:
     """The price of a step's output tokens, and its latency."""
-    counted = agent.spec.model and not agent.tool and replies[0].completion_tokens and not replies[0].estimated
+    one_call = replies and agent.spec.model and not agent.spec.all_tools
+    counted = one_call and replies[0].completion_tokens and not replies[0].estimated
     seconds = [reply.seconds for reply in replies if reply.seconds is not None]
     timed = seconds and len(seconds) == len(replies)
     return output_price(agent.price) if counted else None, sum(seconds) if timed else None

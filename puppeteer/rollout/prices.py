@@ -135,7 +135,7 @@ def _sampled_calls(env: Environment) -> Iterator[tuple[str, str, float]]:
 def _from_price(env: Environment, agent: str, trained: float) -> float:
     """An agent's mean cost today, from its price alone: as in training, unless no call could cost that now."""
     spec = env.spec.agents[agent]
-    if (price := _price(env, agent)) is None or spec.tool:  # a step with a tool is more than one call
+    if (price := _price(env, agent)) is None or spec.all_tools:  # a step with a tool is more than one call
         return trained
     longest = _LONGEST_PROMPT, spec.max_tokens or DEFAULT_MAX_TOKENS
     if price.of_tokens(*_SHORTEST_CALL) / _SAME_PRICE <= trained <= price.of_tokens(*longest) * _SAME_PRICE:

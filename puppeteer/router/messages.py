@@ -5,8 +5,10 @@ Messages are plain dictionaries, so they are sent, stored and hashed as they are
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, Literal, NotRequired, Self, TypedDict
 
 from .errors import PuppeteerError
@@ -58,8 +60,11 @@ class Question(str):
     """
 
     needs: frozenset[str] = frozenset()  # of NEEDS
+    attachments = 0  # images and files
+    repeated = 0  # characters at its start that an earlier request had too, so that a provider may have cached them
     # The fields of a request that is not plain. They are kept as JSON text, so nobody can change them.
     _fields: Mapping[str, str] = {}
+    _turns_start = 0  # in the text
 
     def __new__(
         cls,
@@ -74,14 +79,21 @@ class Question(str):
             only = turns[0]["content"] if len(turns) == 1 else None
             if not fields and isinstance(only, str) and turns[0] == {"role": "user", "content": only}:
                 return super().__new__(cls, only)
-            shown = [*(f"[{name}]\n{text}" for name, text in fields.items()), *map(_shown, turns)]
+            head = "".join(f"[{name}]\n{text}\n\n" for name, text in fields.items())
             fields["messages"] = json.dumps(turns)
         except (TypeError, ValueError, RecursionError) as error:
             raise PuppeteerError(f"a request may hold only JSON values: {error}") from error
-        parts = {part["type"] for turn in turns if isinstance(turn["content"], list) for part in turn["content"]}
+        parts = [part["type"] for turn in turns if isinstance(turn["content"], list) for part in turn["content"]]
         needs = {*map(_PARTS.get, parts), "tools" in fields and "tools", "response_format" in fields and "schema"}
-        question = super().__new__(cls, "\n\n".join(shown))
-        vars(question).update(_fields=fields, needs=frozenset(NEEDS) & needs)
+        shown, roles = list(map(_shown, turns)), [turn["role"] for turn in turns]
+        # The request before this one ended where the latest reply begins. A first one shares its system prompt.
+        new = max((at for at, role in enumerate(roles) if role == "assistant"), default=int(roles[0] == "system"))
+        question = super().__new__(cls, head + "\n\n".join(shown))
+        vars(question).update(_fields=fields, _turns_start=len(head), needs=frozenset(NEEDS) & needs)
+        vars(question).update(
+            attachments=len(parts) - parts.count("text"), repeated=len(head) + sum(map(len, shown[:new]))
+        )
+        vars(question)["latest"] = next((text_of(turn) for turn in turns[::-1] if turn["role"] == "user"), shown[-1])
         return question
 
     @classmethod
@@ -129,9 +141,23 @@ class Question(str):
         return {name: self._field(name) for name in self._fields if name != "messages"}
 
     @cached_property
+    def latest(self) -> str:
+        """What the user wrote last."""
+        return str(self)
+
+    @cached_property
     def user_text(self) -> str:
         """All that the user wrote. It decides a task's split, so the turns of a tool loop share one."""
         return "\n\n".join(text_of(turn) for turn in self.messages if turn["role"] == "user") or str(self)
+
+    @cached_property
+    def functions(self) -> Mapping[str, Mapping[str, Any]]:
+        """The function of each tool, by the name that a model calls it by."""
+        return MappingProxyType({tool_name(tool["function"]["name"]): tool["function"] for tool in self.tools})
+
+    def recent_text(self, characters: int) -> str:
+        """The end of the conversation, without the tools and the format."""
+        return self[max(self._turns_start, len(self) - characters) :]
 
     def stored(self) -> str | dict[str, Any]:
         """Plain JSON values, from which `of` makes it again."""
@@ -160,6 +186,11 @@ def text_of(message: Message) -> str:
     if isinstance(content := message["content"], str):
         return content
     return "\n".join(part["text"] if part["type"] == "text" else _named(part) for part in content)
+
+
+def tool_name(name: str) -> str:
+    """Providers allow no dot in a name, so a model that is offered math.sum calls math_sum."""
+    return re.sub(r"[^\w-]", "_", name)
 
 
 def written(text: str, tool_calls: Sequence[ToolCall]) -> str:

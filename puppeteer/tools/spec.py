@@ -9,7 +9,11 @@ from puppeteer.models.spec import Limits, Price
 from puppeteer.schema import Section
 
 
-class PythonSpec(Section):
+class _Described(Section):
+    description: str | None = None  # what an agent that has it in `tools` is told of it; each kind has a default
+
+
+class PythonSpec(_Described):
     kind: Literal["python"] = "python"
     interpreter: str | None = None  # a command, or a path from env.yaml; by default the one that runs Puppeteer
     version: str | None = None  # change it to run recorded programs again, as after installing a package
@@ -22,20 +26,20 @@ class PythonSpec(Section):
         return self.model_dump(include={"interpreter", "version"}, exclude_none=True)
 
 
-class FilesSpec(Section):
+class FilesSpec(_Described):
     kind: Literal["files"]
     folder: str
     max_characters: PositiveInt = 10_000
 
 
-class SearchSpec(Section):
+class SearchSpec(_Described):
     kind: Literal["search"]
     folder: str
     top_k: PositiveInt = 3
     passage_words: PositiveInt = 200
 
 
-class McpSpec(Limits):
+class McpSpec(_Described, Limits):
     kind: Literal["mcp"]
     command: Annotated[list[str], Field(min_length=1)] | None = None  # a server to start, or else
     url: Address | None = None  # one that is running

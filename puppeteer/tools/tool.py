@@ -2,8 +2,13 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass, field, replace
+from functools import cache
+from importlib.resources import files
 from pathlib import Path
+from string import Template
 from typing import Any
+
+import yaml
 
 from puppeteer.models.spec import Price
 from puppeteer.models.types import Reply, Request
@@ -23,6 +28,19 @@ class Tool:
     settings: dict[str, Any]
     answers: bool  # whether its output is an answer, or material for a model to read
     price: Price = field(default_factory=Price)
+    description: str | None = field(default=None, repr=False)  # a live run's fingerprint holds the repr
+
+    @property
+    def argument(self) -> str:
+        """The one argument that a model calls it with."""
+        return self.settings.get("argument") or _descriptions()[self.kind]["argument"]
+
+    def definition(self, name: str) -> dict[str, Any]:
+        """As a model is offered it, in OpenAI's shape."""
+        usual = Template(_descriptions()[self.kind]["description"]).substitute(self.settings)
+        schema = {"type": "object", "properties": {self.argument: {"type": "string"}}, "required": [self.argument]}
+        function = {"name": name, "description": self.description or usual, "parameters": schema}
+        return {"type": "function", "function": function}
 
     def request(self, text: str) -> Request:
         content = program_in(text) if self.kind == "python" else text
@@ -37,20 +55,25 @@ class Tool:
         return result
 
 
+@cache
+def _descriptions() -> dict[str, dict[str, str]]:
+    return yaml.safe_load(files(__package__).joinpath("descriptions.yaml").read_bytes())
+
+
 def load_tool(name: str, spec: ToolSpec, folder: Path, tasks_path: str) -> Tool:
     """`folder` is the environment's."""
     backend = f"tool:{name}"
     if isinstance(spec, McpSpec):
         # Like a model, a server is known by its name and version, so that its address may change.
         settings = spec.model_dump(include=_MCP_IDENTITY, exclude_defaults=True) | {"server": name}
-        return Tool(backend, spec.kind, settings, spec.answers, spec.price)
-    settings = spec.model_dump(exclude={"kind"}, exclude_defaults=True)
+        return Tool(backend, spec.kind, settings, spec.answers, spec.price, spec.description)
+    settings = spec.model_dump(exclude={"kind", "description"}, exclude_defaults=True)
     if isinstance(spec, PythonSpec):
         # Recordings know a run by whether its memory was set to anything but 64 MB, which was once the default.
         settings.pop("megabytes", None)
         if "megabytes" in spec.model_fields_set and spec.megabytes != 64:
             settings["megabytes"] = spec.megabytes
-        return Tool(backend, spec.kind, settings, answers=True)
+        return Tool(backend, spec.kind, settings, answers=True, description=spec.description)
     root = (folder / spec.folder).resolve()
     if any(path.resolve().is_relative_to(root) for path in (folder, folder / Path(tasks_path).expanduser())):
         raise PuppeteerError(
@@ -58,4 +81,4 @@ def load_tool(name: str, spec: ToolSpec, folder: Path, tasks_path: str) -> Tool:
             "give the documents a folder of their own"
         )
     digest = list_folder(root, f"tools.{name}").digest
-    return Tool(backend, spec.kind, settings | {"folder": digest}, answers=False)
+    return Tool(backend, spec.kind, settings | {"folder": digest}, answers=False, description=spec.description)

@@ -10,8 +10,8 @@ import pytest
 
 from puppeteer import PuppeteerError, Router
 from puppeteer.export import live
-from puppeteer.export.session import with_history
 from puppeteer.models.failures import Outage
+from puppeteer.pool.conversations import with_history
 from puppeteer.router import Result
 from puppeteer.router.workflows.pool.cascade import Cascade
 from scripts.loopback import error

@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
 from ..errors import PuppeteerError
-from ..messages import Question, ToolCall, read_tool_calls
+from ..messages import Question, ToolCall, read_tool_calls, tool_name
 from ..schemas import fits_schema
 from .passages import verbatim, without_thoughts
 
@@ -17,7 +17,6 @@ CALLS_START = '[{"arguments":'  # how the answer of any other starts
 _STARTS = 8  # opening brackets that are tried, as prose before the value may hold some
 _OPENING = re.compile(r"[\[{]")
 _JSON_START = re.compile(r'[\[{\s]*+"')
-_NOT_IN_NAMES = re.compile(r"[^\w-]")
 _BROKEN = object()
 
 
@@ -71,21 +70,24 @@ def listed_calls(text: str) -> str | None:
         return None
 
 
-def tool_name(name: str) -> str:
-    """Providers allow no dot in a name, so a model that is offered math.sum calls math_sum."""
-    return _NOT_IN_NAMES.sub("_", name)
-
-
 def fits(question: str, reply: str, tool_calls: Sequence[ToolCall] = ()) -> bool:
     """Whether a client could use the reply: it calls offered tools as their schemas say, or has the right format."""
+    return answer_fits(question, reply, calls_answer(tool_calls))
+
+
+def answer_fits(question: str, reply: str, answer: str | None) -> bool:
+    """`fits`, for a reply whose tool calls are known from its answer."""
+    calls = _parsed(answer) if answer and answer.startswith(CALLS_START) else []
     if not isinstance(question, Question) or not question.needs:
-        return not tool_calls
-    choice = question.tool_choice
-    if tool_calls:
-        offered = {tool_name(tool["function"]["name"]): tool["function"] for tool in question.tools}
-        if isinstance(choice, dict):
-            offered = {(name := tool_name(choice["function"]["name"])): offered[name]}
-        return choice != "none" and all(_call_fits(call, offered) for call in tool_calls)
+        return not calls
+    choice, offered = question.tool_choice, question.functions
+    if calls:
+        only = tool_name(choice["function"]["name"]) if isinstance(choice, dict) else None
+        return (
+            choice != "none"
+            and calls is not _BROKEN
+            and all(_call_fits(call, offered) and only in (None, call["name"]) for call in calls)
+        )
     if choice not in (None, "none"):
         return False
     if not (wanted := question.response_format):
@@ -96,9 +98,9 @@ def fits(question: str, reply: str, tool_calls: Sequence[ToolCall] = ()) -> bool
     return value is not _BROKEN and fits_schema(value, schema)
 
 
-def _call_fits(call: ToolCall, offered: dict[str, Any]) -> bool:
-    function, arguments = offered.get(tool_name(call["function"]["name"])), _parsed(call["function"]["arguments"])
-    return function is not None and isinstance(arguments, dict) and fits_schema(arguments, function.get("parameters"))
+def _call_fits(call: Any, offered: Mapping[str, Any]) -> bool:
+    function = isinstance(call, dict) and isinstance(call.get("arguments"), dict) and offered.get(str(call.get("name")))
+    return bool(function) and fits_schema(call["arguments"], offered[call["name"]].get("parameters"))
 
 
 def _parsed(text: str) -> Any:
