@@ -27,7 +27,7 @@ MAX_GROWTH = 0.015  # of the memory in use after the first third of the load
 def write_environment(folder: Path, replay: Replay, url: str) -> None:
     """Each agent has a model of its own name."""
     pool = replay.pool
-    if pool.has_readers or not pool.extractor:
+    if pool.revisers or not pool.extractor:
         raise SystemExit("the first router must have an extractor, and only agents that read the task")
     prices = (replay.estimates.mean_cost * pool.cost_unit).tolist()
     spec = {

@@ -8,10 +8,9 @@ import polars as pl
 from scipy import sparse
 from scipy.special import expit, logit
 
-from puppeteer.estimators.linear import FOLDS, cross_fitted_ridge, regress_by_agent
+from puppeteer.estimators.linear import FOLDS, cross_fitted_by_agent, cross_fitted_ridge, regress_by_agent
 from puppeteer.recording.replay import Recorded
-from puppeteer.router.policy import belief
-from puppeteer.router.policy.estimates import Estimates, linear, question_inputs, reply_inputs
+from puppeteer.router.policy.estimates import MAX_LOGIT, Estimates, linear, question_inputs, reply_inputs
 from puppeteer.router.policy.text import BUCKETS, Words, question_shape, read_replies, read_words
 
 MAX_FITTED_REPLIES = 200_000  # more would add memory, and next to no accuracy
@@ -54,7 +53,9 @@ def fit_estimates(recorded: Recorded, train: np.ndarray, cost_unit: float) -> tu
 
     held = per_cell(None)
     scores, costs = (per_cell(values) / np.maximum(held, 1) for values in (score, steps["cost"].to_numpy() / cost_unit))
-    estimates, inputs = _fit_questions(recorded.tasks["question"].gather(fitted), scores, costs, held > 0, fold[fitted])
+    estimates, inputs = _fit_questions(
+        recorded.tasks["question"].gather(fitted), scores, costs, held > 0, fold[fitted], recorded.checkers
+    )
     prior, cost = np.zeros((2, len(train), agents), np.float32)
     readings = Readings(prior, cost, np.zeros(len(steps), np.float32))
     prior[fitted], cost[fitted] = estimates.from_question_inputs(inputs)
@@ -65,16 +66,21 @@ def fit_estimates(recorded: Recorded, train: np.ndarray, cost_unit: float) -> tu
     share = MAX_FITTED_REPLIES / max(train[task[answered]].sum(), 1)
     learn = (train & (np.random.default_rng(0).random(len(train))[first] < share))[task[answered]]
     rows = answered[learn]
-    estimates, inputs = _fit_replies(estimates, recorded, rows, prior[task[rows], agent[rows]], fold[task[rows]])
-    readings.evidence[rows] = estimates.from_reply_inputs(inputs, agent[rows])
+    estimates, evidence = _fit_replies(estimates, recorded, rows, prior[task[rows], agent[rows]], fold[task[rows]])
+    readings.evidence[rows] = evidence
     _read_replies(estimates, recorded, readings, answered[~learn])
     return estimates, readings
 
 
 def _fit_questions(
-    questions: pl.Series, scores: np.ndarray, costs: np.ndarray, known: np.ndarray, fold: np.ndarray
+    questions: pl.Series,
+    scores: np.ndarray,
+    costs: np.ndarray,
+    known: np.ndarray,
+    fold: np.ndarray,
+    checkers: Sequence[int],
 ) -> tuple[Estimates, np.ndarray]:
-    """`scores`, `costs` and `known` are [tasks, agents]."""
+    """`scores`, `costs` and `known` are [tasks, agents]. The `checkers` have costs, and no scores."""
     texts = [questions.gather(chunk).to_list() for chunk in _chunks(np.arange(len(questions)))]
     words = [read_words(chunk) for chunk in texts]
     shape = np.concatenate([question_shape(*chunk) for chunk in zip(texts, words, strict=True)])
@@ -82,19 +88,20 @@ def _fit_questions(
 
     accuracy = (scores.sum(0) + 0.5) / (known.sum(0) + 1)
     mean_cost = costs.sum(0) / known.sum(0)
-    above = (scores - accuracy) * known
+    scored = known & ~np.isin(np.arange(len(accuracy)), checkers)
+    above = (scores - accuracy) * scored
     dearer = np.log((costs + 0.05 * mean_cost + 1e-30) / (1.05 * mean_cost + 1e-30)) * known
-    ease, expense = (values.sum(1) / np.maximum(known.sum(1), 1) for values in (above, dearer))
+    ease, expense = above.sum(1) / scored.sum(1).clip(1), dearer.sum(1) / known.sum(1).clip(1)
     targets = np.column_stack([ease, expense - expense.mean(), above - ease[:, None]])
-    present = np.column_stack([known.any(1), known.any(1), known])
+    present = np.column_stack([scored.any(1), known.any(1), scored])
     penalty = np.array([3, 1] + [5] * len(accuracy))
     weights, held_out = cross_fitted_ridge(matrix, targets, present, fold, penalty)
 
     inputs = question_inputs(shape, held_out)
     agent = np.nonzero(known)[1]
     # Agents succeed and fail together, so a task is worth less than its number of rows.
-    shared = 10 * known.sum(1).mean()
-    success = regress_by_agent(inputs[known], scores[known], agent, logit(accuracy), (shared, 100))
+    shared = 10 * scored.sum(1).mean()
+    success = regress_by_agent(inputs[scored], scores[scored], np.nonzero(scored)[1], logit(accuracy), (shared, 100))
     cost = regress_by_agent(inputs[known], dearer[known], agent, np.zeros(len(accuracy)), (shared, 30), logistic=False)
     cost[:, -1] -= np.log((np.exp(linear(inputs, cost)) * known).sum(0) / known.sum(0))  # so that the means match
     blank = np.zeros(0, np.float32)
@@ -108,7 +115,7 @@ def _fit_questions(
         reply_words=blank,
         reply_range=blank,
         right=blank,
-        belief=np.zeros(belief.FEATURES, np.float32),
+        belief=blank,
     )
     return estimates, inputs
 
@@ -135,9 +142,12 @@ def _fit_replies(
     manner, by_manner = word_score(linear(inputs, regress_by_agent(inputs, score, agent, base, (10, 100))[agent]))
 
     inputs = reply_inputs(shape, priors, by_topic, by_manner)
-    right = regress_by_agent(inputs, score, agent, base, (10, 100))
+    right, held_out = cross_fitted_by_agent(inputs, score, agent, base, (10, 100), fold)
     table = np.column_stack([rarity, topic, _MANNER * manner]).astype(np.float16)
-    return replace(estimates, reply_words=table, reply_range=_range(inputs), right=right), inputs
+    estimates = replace(estimates, reply_words=table, reply_range=_range(inputs), right=right)
+    return estimates, estimates.from_reply_inputs(inputs, agent) if held_out is None else held_out.clip(
+        -MAX_LOGIT, MAX_LOGIT
+    )
 
 
 def _read_questions(estimates: Estimates, recorded: Recorded, readings: Readings, tasks: np.ndarray) -> None:

@@ -9,10 +9,12 @@ from scipy.special import expit
 
 from puppeteer.estimators.estimates import Readings
 from puppeteer.estimators.linear import regress
+from puppeteer.estimators.verdicts import all_verdicts
 from puppeteer.recording.replay import Recorded
 from puppeteer.router.policy.belief import answer_features
 from puppeteer.router.policy.estimates import Estimates
-from puppeteer.router.workflows.pool.state import Pool, agree
+from puppeteer.router.workflows.pool.pool import Pool
+from puppeteer.router.workflows.pool.state import agree
 
 SHARE = 0.75  # of the reward that comes from the chance
 _FITTED_TASKS = 8000
@@ -25,7 +27,8 @@ def in_hindsight(
 ) -> np.ndarray:
     """[steps]. Only the steps of training tasks are looked at, or changed. `signature` has a 0 at its end."""
     task, agent, score = (recorded.steps[column].to_numpy() for column in ("task", "agent", "score"))
-    rows = np.flatnonzero((recorded.tasks["split"] == "train").to_numpy()[task])
+    rows = np.flatnonzero((recorded.tasks["split"] == "train").to_numpy()[task] & np.isin(agent, pool.answerers))
+    support = estimates.support(all_verdicts(pool, recorded))
     rows = rows[np.argsort(task[rows], stable=True)]
     _, starts, counts = np.unique(task[rows], return_index=True, return_counts=True)
     places = np.arange(min(counts.max(), _MAX_STEPS))
@@ -38,7 +41,13 @@ def in_hindsight(
         answered, agrees = signed != 0, agree(pool, signed[:, :, None], signed[:, None])
         prior, reader = readings.prior[task[steps], who], pool.readers[who]
         vote = np.stack([answered, estimates.skill[who], prior, readings.evidence[steps], reader, 0 * reader], 2)
-        tally = answer_features(pool, (vote * answered[:, :, None]).astype(np.float32), (steps >= 0).sum(1), agrees)
+        tally = answer_features(
+            pool,
+            (vote * answered[:, :, None]).astype(np.float32),
+            (steps >= 0).sum(1),
+            agrees,
+            None if support is None else support[steps],
+        )
         backers = agrees.astype(np.float32) @ np.eye(len(pool.agents), dtype=np.float32)[who]
         first = agrees.argmax(2) == places
         return steps[answered], np.hstack([tally[:, answered].T, backers[answered]]), first[answered]

@@ -5,6 +5,7 @@ from scipy import sparse
 from scipy.special import expit
 
 FOLDS = 5
+_SMALL_SET = 5000  # rows
 
 
 def cross_fitted_ridge(
@@ -32,22 +33,56 @@ def cross_fitted_ridge(
 
 
 def regress(
-    inputs: np.ndarray, targets: np.ndarray, penalty: np.ndarray, offset: np.ndarray | float = 0, logistic: bool = True
+    inputs: np.ndarray,
+    targets: np.ndarray,
+    penalty: np.ndarray,
+    offset: np.ndarray | float = 0,
+    logistic: bool = True,
+    weights: np.ndarray | float = 1,
 ) -> np.ndarray:
     """Penalised logistic or linear regression, by Newton's method. Logistic targets may be fractions."""
-    inputs, weights = inputs.astype(np.float64), np.zeros(inputs.shape[1])
+    inputs, model = inputs.astype(np.float64), np.zeros(inputs.shape[1])
     for _ in range(30):
-        fitted = inputs @ weights + offset
+        fitted = inputs @ model + offset
         if logistic:
             fitted = expit(fitted)
-        curvature = fitted * (1 - fitted) if logistic else np.ones(len(inputs))
+        curvature = weights * (fitted * (1 - fitted) if logistic else np.ones(len(inputs)))
         hessian = (inputs.T * curvature) @ inputs + np.diag(penalty)
-        step = np.linalg.solve(hessian, inputs.T @ (targets - fitted) - penalty * weights)
+        step = np.linalg.solve(hessian, inputs.T @ (weights * (targets - fitted)) - penalty * model)
         reach = np.abs(inputs @ step).max(initial=0)
-        weights += step * (min(1, 4 / (reach + 1e-12)) if logistic else 1)  # a long step can overshoot into a flat tail
+        model += step * (min(1, 4 / (reach + 1e-12)) if logistic else 1)  # a long step can overshoot into a flat tail
         if reach < 1e-2 or not logistic:
             break
-    return weights
+    return model
+
+
+def cross_fitted_by_agent(
+    inputs: np.ndarray,
+    targets: np.ndarray,
+    agent: np.ndarray,
+    base: np.ndarray,
+    penalties: tuple[float, float],
+    fold: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """`regress_by_agent` for a chance; and on a small set, each row's logit from a model that never saw it.
+
+    A small set's own logits would look surer than they are, so it also takes the penalties that predict best.
+    """
+    if not 0 < len(inputs) <= _SMALL_SET or len(np.unique(fold)) < 2:
+        return regress_by_agent(inputs, targets, agent, base, penalties), None
+
+    def held_out(scale: float) -> tuple[float, float, np.ndarray]:
+        logits = np.zeros(len(inputs))
+        for out in (fold == number for number in np.unique(fold)):
+            scaled = penalties[0] * scale, penalties[1] * scale
+            models = regress_by_agent(inputs[~out], targets[~out], agent[~out], base, scaled)[agent[out]]
+            logits[out] = (
+                np.vecdot(inputs[out].clip(inputs[~out].min(0), inputs[~out].max(0)), models[:, :-1]) + models[:, -1]
+            )
+        return (targets * logits - np.logaddexp(0, logits)).sum(), scale, logits
+
+    _, scale, logits = max(map(held_out, (1, 4, 16)), key=lambda tried: tried[0])
+    return regress_by_agent(inputs, targets, agent, base, (penalties[0] * scale, penalties[1] * scale)), logits
 
 
 def regress_by_agent(

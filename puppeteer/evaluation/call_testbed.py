@@ -23,7 +23,7 @@ from puppeteer.router import Router
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.workflows.pipeline.episode import PipelineEpisode
 from puppeteer.router.workflows.pipeline.workflow import PipelineWorkflow
-from puppeteer.router.workflows.pool.state import Pool
+from puppeteer.router.workflows.pool.pool import Pool
 from puppeteer.router.workflows.protocol import Choose
 
 _WATCHED = 300  # test tasks whose episodes are kept whole, for each weight, so that looking into them costs no call
@@ -68,7 +68,7 @@ class CallTestbed:
             return None
         quality = self._tuner(RULES).means()[0]
         with suppress(PuppeteerError):
-            return float(f"{self.router.weight_for(quality=quality):.3g}")
+            return float(f"{self.router.weight_for(quality=quality, confidence=0.5):.3g}")
         return self.router.weight_range[0]
 
     def weights(self, wanted: Sequence[float]) -> list[float]:
@@ -95,6 +95,9 @@ class CallTestbed:
         if self.tuned_on:
             yield baseline(TUNED_RULES, RULES, self._tuner(RULES).settings(weights))
             yield baseline(TUNED_ACTIONS, RULES, self._tuner(RULES).actions(weights))
+
+    def variants(self, choose: Choose | None, weights: Sequence[float]) -> Iterator[Baseline]:
+        return iter(())
 
     def reference(self) -> tuple[str, Outcomes]:
         return RULES, self._fixed(RULES, ())[0]

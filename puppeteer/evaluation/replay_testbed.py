@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from puppeteer.evaluation.accounts import Account, recorded_account
-from puppeteer.evaluation.baselines.fixed import Oracle, one_shot, random_policy
+from puppeteer.evaluation.baselines.fixed import Oracle, random_policy
 from puppeteer.evaluation.baselines.tuning import Tuner
 from puppeteer.evaluation.diagnostics import swayed
-from puppeteer.evaluation.trial import ABSTAINING, CASCADE, ORACLE, THRESHOLD, Baseline, Incomparable, Trial
+from puppeteer.evaluation.trial import ABSTAINING, CASCADE, ORACLE, THRESHOLD, UNCUT, Baseline, Incomparable, Trial
 from puppeteer.rollout.play import Outcomes, Policy, play, play_policy
 from puppeteer.rollout.prepare import agent_means, question_hashes
 from puppeteer.rollout.replay import Replay
@@ -57,11 +57,11 @@ class ReplayTestbed:
         return play_policy(self.replay, self.router.workflow, choose, self.tasks, weight, decline=self.decline)
 
     def baselines(self, weights: Sequence[float]) -> Iterator[Baseline]:
-        pool, tuner = self.pool, Tuner(self._fitted, self._tuning)
-        cascades = tuner.cascades(weights)
+        pool, tuner = self._fitted.pool, Tuner(self._fitted, self._tuning)
+        cascades, by_belief = tuner.plans(weights)
         tuned = {
             CASCADE: cascades,
-            THRESHOLD: tuner.threshold_cascades(weights, cascades),
+            THRESHOLD: by_belief,
             "best single": [tuner.best_single(weight) for weight in weights],
             "majority vote": [tuner.majority_vote(weight) for weight in weights],
         }
@@ -69,16 +69,26 @@ class ReplayTestbed:
             yield Baseline(name, list(map(self._fixed, chosen)), [cascade.describe(pool) for cascade in chosen])
         worth = [tuner.utility(cascade, weight) > 0 for cascade, weight in zip(cascades, weights, strict=True)]
         if self.decline and not all(worth):  # a router could otherwise win just by declining to answer
-            idle = self._play(lambda episodes, _: stop_with(pool, np.full(len(episodes), -1)))
+            idle = self._play(lambda episodes, _: stop_with(self.pool, np.full(len(episodes), -1)))
             yield Baseline(
                 ABSTAINING, [self._fixed(one) if pays else idle for one, pays in zip(cascades, worth, strict=True)]
             )
-        yield Baseline("one-shot", [self._play(one_shot(pool), weight) for weight in weights])
+        yield Baseline(
+            "one-shot",
+            [self._play(partial(Cascade(()).act, self.pool, self.replay.estimates), weight) for weight in weights],
+        )
         yield Baseline("random", [self._play(random_policy(0))] * len(weights))
-        for index, agent in enumerate(pool.agents):
-            yield Baseline(f"single:{agent}", [self._fixed(tuner.single(index, weight)) for weight in weights])
+        for index in pool.answerers:
+            yield Baseline(
+                f"single:{pool.agents[index]}", [self._fixed(tuner.single(index, weight)) for weight in weights]
+            )
         oracle = Oracle(self.replay, self.tasks, self.decline)
         yield Baseline(ORACLE, [self._play(oracle.at(weight), weight) for weight in weights])
+
+    def variants(self, choose: Choose | None, weights: Sequence[float]) -> Iterator[Baseline]:
+        if self.pool.cut_offs:
+            uncut = partial(play_policy, self.replay, self.router.workflow, choose, self.tasks, decline=self.decline)
+            yield Baseline(UNCUT, [uncut(self.router.checked_weight(weight), cut_offs=False) for weight in weights])
 
     def reference(self) -> tuple[str, Outcomes]:
         train = self.replay.tasks("train")

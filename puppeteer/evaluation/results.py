@@ -9,7 +9,7 @@ import numpy as np
 from puppeteer.evaluation.diagnostics import habits_at, warnings_of
 from puppeteer.evaluation.graph import agent_graph
 from puppeteer.evaluation.measures import resampled_means, saving, with_interval
-from puppeteer.evaluation.trial import LEARNED, ORACLE, UNTRAINED, Source, Trial, agents_of
+from puppeteer.evaluation.trial import LEARNED, ORACLE, UNCUT, UNTRAINED, Source, Trial, agents_of
 from puppeteer.rollout.play import Outcomes
 
 FORMAT_VERSION = 1
@@ -67,7 +67,9 @@ def results_of(trial: Trial, replay: Source, name: str, cost_weights: Sequence[f
         for weight in cost_weights
     ]
     asked = len(np.unique(questions))
-    rival = max((policy for policy in policies if policy not in (LEARNED, ORACLE)), key=lambda p: utilities[p][0])
+    rival = max(
+        (policy for policy in policies if policy not in (LEARNED, UNCUT, ORACLE)), key=lambda p: utilities[p][0]
+    )
     return {
         "format": FORMAT_VERSION,
         "env": name,

@@ -13,10 +13,11 @@ from puppeteer.rollout.play import Outcomes
 from puppeteer.router import Router
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.policy.network import untrained_action
-from puppeteer.router.workflows.pool.state import Pool
+from puppeteer.router.workflows.pool.pool import Pool
 from puppeteer.router.workflows.protocol import Choose
 
 LEARNED, UNTRAINED, ORACLE = "learned", "untrained network", "oracle"
+UNCUT = "learned, no cut-offs"  # what a caller that ignores them gets
 CASCADE, THRESHOLD, ABSTAINING = "cascade", "threshold cascade", "cascade or no call"
 RULES, TUNED_RULES, TUNED_ACTIONS = "rules", "tuned rules", "tuned actions"
 
@@ -56,6 +57,9 @@ class Testbed(Source, Protocol):
         """An episode that could not be finished scores NaN. Those that are `watched` may be asked about later."""
 
     def baselines(self, weights: Sequence[float]) -> Iterator[Baseline]: ...
+
+    def variants(self, choose: Choose | None, weights: Sequence[float]) -> Iterator[Baseline]:
+        """The same policy under other conditions. These are shown beside it, and are not its rivals."""
 
     def reference(self) -> tuple[str, Outcomes]:
         """What savings are measured against."""
@@ -128,7 +132,7 @@ def run_trial(
     weights, choose = testbed.weights(weights), choose or router.policy
     watched = [weight for weight in weights if weight in (cost_weights or weights)]
     outcomes = {LEARNED: [testbed.play(choose, weight, weight in watched) for weight in weights]}
-    baselines = list(testbed.baselines(weights))
+    baselines = [*testbed.variants(choose, weights), *testbed.baselines(weights)]
     outcomes |= {baseline.name: baseline.outcomes for baseline in baselines}
     outcomes[UNTRAINED] = [testbed.play(partial(untrained_action, router.layout), weight) for weight in weights]
     reference, of_reference = testbed.reference()

@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 
 from puppeteer.evaluation.baselines.tuning import Tuner
+from puppeteer.evaluation.curves import measured
 from puppeteer.evaluation.replay_testbed import held_out
 from puppeteer.evaluation.settings import curve_weights
-from puppeteer.rollout.play import play_policy, with_curve
 from puppeteer.rollout.prepare import question_hashes
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Router
@@ -21,7 +21,7 @@ def baseline_router(router: Router, replay: Replay, baseline: Baseline = "cascad
     tuning = held_out(replay, router.trained_on)[0]
     tuner, weights = Tuner(replay, tuning), curve_weights(*router.weight_range)
     if baseline == "cascade":
-        cascades = tuner.cascades(weights)
+        cascades = tuner.plans(weights)[0]
     else:
         cascades = list(map(tuner.best_single if baseline == "single" else tuner.majority_vote, weights))
     tuned = Router(
@@ -33,7 +33,4 @@ def baseline_router(router: Router, replay: Replay, baseline: Baseline = "cascad
         trained_on=np.union1d(router.trained_on, question_hashes(replay.recorded, tuning)),
         command=router.command,
     )
-    tasks = replay.tasks("validation", covered=True)
-    if not len(tasks):
-        return tuned
-    return with_curve(tuned, {w: play_policy(replay, tuned.workflow, None, tasks, w).means() for w in weights})
+    return measured(tuned, replay)

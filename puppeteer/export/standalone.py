@@ -111,7 +111,7 @@ def on_test_tasks(router: Router, replay: Replay, most: int | None = REPEATED_TA
     tested = Tested(len(tasks), [], [])
     weights = np.unique(np.clip(EvalSettings().cost_weights, *router.weight_range)).tolist()
     for weight in weights:
-        outcomes = play_policy(replay, router.workflow, router.policy, tasks, weight)
+        outcomes = play_policy(replay, router.workflow, router.policy, tasks, weight, cut_offs=False)
         tested.figures.append((weight, outcomes.score.mean(), outcomes.cost.mean() * router.workflow.cost_unit))
         tested.cases.extend(cases.evaluated(replay, tasks, weight, outcomes, most))
     return tested

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from puppeteer.router import Workflow
 from puppeteer.router.workflows.pipeline.workflow import PipelineWorkflow
@@ -14,6 +14,9 @@ if TYPE_CHECKING:  # `--help` reads these settings, and must not wait for the ta
     from puppeteer.rollout.replay import Replay, ReplayState
 
 _DECLINING = 0.1  # the share of episodes that may decline, so that a router can do so when it is asked to
+_LOWEST = 0.15  # the share of episodes whose weight is below min_weight, where the range reaches there
+_FEW_TASKS = 250  # with more, the estimates are blurred less
+_UNCUT = 0.15  # the share of episodes without cut-offs
 _PIPELINE_BUDGETS = (0.1, 1.0)  # in cost units; those of training run from the first to twice the second
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -24,6 +27,10 @@ class ConditionRanges(Section):
     """Cost weights are drawn log-uniformly from this ..."""
     max_weight: PositiveFloat = 0.4
     """... to this."""
+    lowest_weight: PositiveFloat | None = None
+    """A few weights are drawn down to this, which cost_weight=0 stands for. By default, the pool's costs set it."""
+    blur: NonNegativeFloat = 0.3
+    """Noise on a question's estimates, so that a few tasks cannot be told apart and learned by heart."""
     dropped: Share = 0.25
     """The share of episodes in which some agents are unavailable."""
     repriced: Share = 0.2
@@ -39,12 +46,29 @@ class ConditionRanges(Section):
 
     @property
     def weight_range(self) -> tuple[float, float]:
-        return self.min_weight, self.max_weight
+        return min(self.min_weight, self.lowest_weight or self.min_weight), self.max_weight
+
+    def for_pool(self, replay: "Replay") -> Self:
+        """With a lowest weight at which even the dearest episode costs under 2 points, so that quality comes first."""
+        pool, usual = replay.pool, type(self).model_fields["min_weight"].default
+        costs = np.sort(replay.estimates.mean_cost.repeat(pool.call_limits))[::-1]
+        lowest = 0.02 / max(float(costs[: pool.max_calls].sum()), 1e-9)
+        if self.lowest_weight or self.min_weight > usual or lowest > self.min_weight / 2:
+            return self
+        return self.model_copy(update={"lowest_weight": max(float(f"{lowest:.0e}"), 1e-5)})
 
     def start(self, replay: "Replay", tasks: np.ndarray, rng: np.random.Generator) -> "ReplayState":
         """A replayed episode on each of these tasks."""
         drawn = self._draw(replay.estimates.mean_cost, len(tasks), rng)
-        return replay.start(tasks, **drawn, decline=rng.random(len(tasks)) < _DECLINING)
+        drawn["decline"] = rng.random(len(tasks)) < _DECLINING
+        if replay.estimates.tokens is not None:  # some callers honour no cut-off, and a few servers ignore theirs
+            drawn["cut_offs"] = (rng.random((len(tasks), 1)) >= _UNCUT) & (rng.random(drawn["price"].shape) >= 0.03)
+        state = replay.start(tasks, **drawn)
+        replay.shuffle_samples(state, rng)
+        if (blur := self.blur * min(1, _FEW_TASKS / len(replay.training_tasks))) > 0.02:
+            noise = blur * rng.standard_normal((2, *state.made.shape), np.float32)[:, :, replay.pool.option_agent]
+            state.prior, state.cost = state.prior + noise[0], state.cost * np.exp(noise[1] - blur**2 / 2)
+        return state
 
     def of_episodes(self, workflow: Workflow, count: int, rng: np.random.Generator) -> list[Conditions]:
         """The conditions of episodes that are played call by call.
@@ -71,7 +95,10 @@ class ConditionRanges(Section):
         ]
 
     def weights(self, episodes: int, rng: np.random.Generator) -> np.ndarray:
-        return _log_uniform(self.min_weight, self.max_weight, episodes, rng)
+        weights, low = _log_uniform(self.min_weight, self.max_weight, episodes, rng), self.weight_range[0]
+        if low == self.min_weight:
+            return weights
+        return np.where(rng.random(episodes) < _LOWEST, _log_uniform(low, self.min_weight, episodes, rng), weights)
 
     def _draw(
         self, mean_cost: np.ndarray, episodes: int, rng: np.random.Generator, mild: bool = False

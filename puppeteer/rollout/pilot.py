@@ -20,7 +20,7 @@ from puppeteer.rollout.replay import Replay
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.workflows.pipeline.episode import PipelineEpisode
 from puppeteer.router.workflows.pipeline.workflow import PipelineWorkflow
-from puppeteer.router.workflows.pool.state import Pool
+from puppeteer.router.workflows.pool.pool import Pool
 from puppeteer.tasks.task import SPLITS, Task, in_hash_order
 
 _TUNING_TASKS = {True: 300, False: 50}  # by whether the models are simulated

@@ -1,7 +1,7 @@
 """From an environment's recording to a replay: with estimates fitted on its training tasks, or with a router's own."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from hashlib import blake2b
@@ -10,21 +10,26 @@ import numpy as np
 import polars as pl
 from threadpoolctl import threadpool_limits
 
+from puppeteer.estimators.agreement import prefers_key_words
+from puppeteer.estimators.cut_offs import choose_cut_offs, fit_cut_offs
 from puppeteer.estimators.encoders.cache import vectors_in_use
 from puppeteer.estimators.estimates import fit_estimates, readings_of
 from puppeteer.estimators.heads import read_with
 from puppeteer.estimators.linear import regress
+from puppeteer.estimators.verdicts import fit_verdicts
 from puppeteer.pool.environment import Environment
 from puppeteer.recording.replay import Recorded
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Router
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.policy import belief
-from puppeteer.router.workflows.pool.state import Pool, legal
+from puppeteer.router.workflows.pool.masks import legal
+from puppeteer.router.workflows.pool.pool import Inputs, Pool
 
 log = logging.getLogger(__name__)
 
 _BELIEF_EPISODES = 20_000
+_MOST_REPLIES = 32
 
 
 def pool_of(env: Environment, recorded: Recorded) -> Pool:
@@ -33,12 +38,39 @@ def pool_of(env: Environment, recorded: Recorded) -> Pool:
         tuple(env.spec.agents),
         tuple(agent.reads for agent in env.spec.agents.values()),
         recorded.calls,
-        workflow.max_steps,
+        workflow.max_steps if "max_steps" in workflow.model_fields_set else _step_limit(recorded, workflow.max_steps),
         workflow.last_k,
         workflow.depth,
         extractor=recorded.extractor,
         given_by=recorded.given_by,
+        checkers=recorded.checkers,
+        logged=tuple(_as_logged(recorded, [agent.reads == "logged" for agent in env.spec.agents.values()])),
     )
+
+
+def _step_limit(recorded: Recorded, least: int) -> int:
+    """Room for every sample of one agent beside a call of two others, and for three verdicts on each reply."""
+    calls = [count for agent, count in enumerate(recorded.calls) if agent not in recorded.checkers]
+    replies = min(max(least, max(calls) + 2), sum(calls), _MOST_REPLIES)
+    return max(least, replies * (1 + min(len(recorded.checkers), 3)))
+
+
+def _as_logged(recorded: Recorded, logged: Sequence[bool]) -> Iterator[tuple[int, Inputs, int]]:
+    """What each imported reader usually read, with the inputs that read others first."""
+    steps = recorded.steps.select("agent", "read").with_row_index("row")
+    inputs = steps.explode("read").drop_nulls()
+    inputs = inputs.with_columns(
+        source=steps["agent"].gather(inputs["read"]), deep=steps["read"].list.len().gather(inputs["read"])
+    )
+    for agent in np.flatnonzero(logged).tolist():
+        own = inputs.filter(agent=agent)
+        calls = own.group_by("row").agg(pl.col("source", "read").sort())
+        sources = own.group_by("source").agg(pl.col("deep").mean()).sort("deep", "source", descending=True)["source"]
+        if calls["source"].n_unique() == 1:
+            found = tuple(((source,), calls["source"][0].to_list().count(source)) for source in sources)
+        else:
+            found = ((tuple(sorted(sources)), calls["source"].list.len().mode().min()),)
+        yield agent, found, calls.group_by("read").len()["len"].mode().min()  # type: ignore[misc]
 
 
 def agent_means(pool: Pool, recorded: Recorded, tasks: np.ndarray) -> pl.DataFrame:
@@ -76,7 +108,7 @@ def replay_for(router: Router, env: Environment, recorded: Recorded, played: Seq
         for agent, reads, calls, there in zip(pool.agents, pool.reads, pool.calls, order, strict=True)
         if found.reads[there] != reads or found.calls[there] < calls
     ]
-    shared = ["extractor", *(["last_k", "depth"] if pool.has_readers else [])]
+    shared = ["extractor", *(["last_k", "depth"] if pool.revisers else [])]
     problems += [
         f"its {setting} is {getattr(found, setting)}, not {getattr(pool, setting)}"
         for setting in shared
@@ -85,7 +117,9 @@ def replay_for(router: Router, env: Environment, recorded: Recorded, played: Seq
     if problems:
         raise PuppeteerError(f"{env.name} does not match the router: {'; '.join(problems)}")
     renumbered = pl.col("agent").replace_strict(order, range(len(order)), return_dtype=pl.Int32)
-    recorded = replace(recorded, steps=recorded.steps.with_columns(renumbered), calls=pool.calls)
+    recorded = replace(
+        recorded, steps=recorded.steps.with_columns(renumbered), calls=pool.calls, checkers=pool.checkers
+    )
     replay = Replay(pool, estimates, recorded, readings_of(estimates, recorded, played))
     if (heads := estimates.heads) and router.encoder:
         cached = replace(heads, encoder=partial(vectors_in_use, router.encoder))
@@ -93,8 +127,8 @@ def replay_for(router: Router, env: Environment, recorded: Recorded, played: Seq
     return replay
 
 
-def fit_replay(pool: Pool, recorded: Recorded, cost_unit: float | None = None) -> Replay:
-    """Fit the cost unit, the estimates and the belief. No score or cost outside the training tasks is looked at."""
+def fit_replay(pool: Pool, recorded: Recorded, cost_unit: float | None = None, cut_offs: bool = True) -> Replay:
+    """Fit the cost unit, the cut-offs, the estimates and the belief, on the training tasks alone."""
     train = (recorded.tasks["split"] == "train").to_numpy()
     if not train.any():
         raise PuppeteerError("there are no training tasks; add tasks, or give some the split train")
@@ -114,33 +148,48 @@ def fit_replay(pool: Pool, recorded: Recorded, cost_unit: float | None = None) -
     pool = replace(pool, cost_unit=cost_unit or means["cost"][0] or float(means["cost"].to_numpy().max()) or 1.0)
     with threadpool_limits(1):  # sums then come out the same on any number of cores
         estimates, readings = fit_estimates(recorded, train, pool.cost_unit)
+        pool = replace(pool, cut_offs=choose_cut_offs(pool, recorded, train) if cut_offs else ())
+        pool = replace(pool, key_words=prefers_key_words(pool, recorded, train))
+        if pool.cut_offs:
+            estimates = fit_cut_offs(pool, estimates, recorded, readings, train)
+        if pool.checkers:
+            estimates = fit_verdicts(pool, estimates, recorded, readings, train)
     return with_belief(Replay(pool, estimates, recorded, readings))
 
 
 def with_belief(replay: Replay) -> Replay:
     """The same replay, once the belief has been fitted to its readings."""
+    replay.estimates = replace(replay.estimates, belief=np.zeros(belief.feature_count(replay.pool), np.float32))
     with threadpool_limits(1):
         replay.estimates = replace(replay.estimates, belief=_fit_belief(replay))
     return replay
 
 
 def _fit_belief(replay: Replay) -> np.ndarray:
-    """Call agents at random on the training tasks, and regress each answer's score on its tally."""
+    """Make calls at random on the training tasks, and regress each answer's score on its tally."""
     pool, rng, tasks = replay.pool, np.random.default_rng(0), replay.tasks("train")
     episodes = replay.start(np.resize(rng.permutation(tasks), min(_BELIEF_EPISODES, 20 * len(tasks))), 1.0)
-    visits = len(episodes) / len(tasks)
+    replay.shuffle_samples(episodes, rng)
+    visits, agents, options = len(episodes) / len(tasks), len(pool.agents), len(pool.options)
+    # Routers mostly stop early, so short episodes count for more. Each episode has its own liking for checkers.
+    going_on, liking = max(0.6, 1 - 3 / pool.max_calls), rng.random(len(episodes)) if pool.checkers else None
     features, scores = [], []
-    for _ in range(pool.steps):
+    for number in range(pool.max_calls):
         offered = replay.next_rows(episodes)
-        mask = replay.recorded_only(legal(pool, episodes), offered)[:, : len(pool.agents)]
-        # Routers mostly stop early, so short episodes count for more.
-        going = np.flatnonzero(mask.any(1) & ((rng.random(len(mask)) < 0.6) | (episodes.step < 2)))
-        agent = (rng.random(mask.shape) + mask).argmax(1)[going]
+        mask = replay.recorded_only(legal(pool, episodes), offered)[:, :agents]
+        going = np.flatnonzero(mask.any(1) & ((rng.random(len(mask)) < going_on) | (number < 2)))
+        luck = rng.random(mask.shape)
+        if liking is not None:
+            luck[:, list(pool.checkers)] *= (rng.random(len(mask)) < liking[episodes.origin] ** 0.5)[:, None] * 9
+        agent = np.where(mask, luck, -1).argmax(1)[going]
         episodes = episodes.take(going)
         replay.call(episodes, agent, offered[going, agent])
-        answers = legal(pool, episodes)[:, len(pool.agents) : -1]
-        tally = belief.answer_features(pool, episodes.vote, episodes.step, belief.agreement(pool, episodes))
-        features.append(tally[:, answers].T)
+        # Of a long episode's many similar states, a few are enough.
+        answers = legal(pool, episodes)[:, options:-1] & (
+            rng.random((len(going), 1)) < 6 / (number + 1) if number > 5 else True
+        )
+        agrees, support = belief.agreement(pool, episodes), replay.estimates.support(episodes.verdict)
+        features.append(belief.answer_features(pool, episodes.vote, episodes.step, agrees, support)[:, answers].T)
         scores.append(replay.score[episodes.row[answers]])
-    penalty = np.full(belief.FEATURES, 3 * max(visits, 1))
+    penalty = np.full(belief.feature_count(pool), 3 * max(visits, 1))
     return regress(np.concatenate(features), np.concatenate(scores), penalty).astype(np.float32)

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from puppeteer.models.spec import Price
 from puppeteer.models.tokens import DEFAULT_MAX_TOKENS
@@ -67,6 +68,19 @@ def follow_prices(router: Router, env: Environment, recorded: Recorded | None = 
             estimates=replace(router.workflow.estimates, mean_cost=np.where(mean_cost, mean_cost, priced))
         )
     return Repriced(router, {name: now[name] / trained[name] for name in changed if trained[name]})
+
+
+def remembered_prices(env: Environment, recorded: Recorded) -> dict[str, dict[str, float]]:
+    """What a pool's router keeps of each agent's price, with the tokens of its mean call where they are known."""
+    means = recorded.steps.group_by("agent").agg(pl.col("cost", "output_tokens").mean().round_sig_figs(10))
+    remembered = {}
+    for agent, cost, output in means.sort("agent").rows():
+        if price := _price(env, name := list(env.spec.agents)[agent]):
+            remembered[name] = price.model_dump(exclude_none=True)
+            if output is not None and (per_token := price.of_tokens(1, 0) - price.of_tokens(0, 0)):
+                prompt = max((cost - price.of_tokens(0, output)) / per_token, 0)
+                remembered[name] |= {"prompt_tokens": prompt, "completion_tokens": output}
+    return remembered
 
 
 def _price(env: Environment, agent: str) -> Price | None:

@@ -41,7 +41,7 @@ class ReplayCollector:
 
     def _as_trees(self, policy: ActionProbs, state: ReplayState, size: int, rng: np.random.Generator) -> Rollout:
         replay, reward = self.replay, self.reward
-        calls, episodes = len(replay.pool.agents), len(state) * size
+        calls, episodes = len(replay.pool.options), len(state) * size
         visits, charged, parent = np.full(len(state), size), np.zeros(len(state)), np.arange(len(state))
         levels, states, score, cost, decisions = [], [], 0.0, 0.0, 0
         while len(state):
@@ -62,7 +62,7 @@ class ReplayCollector:
             parent, decisions = decisions + going, decisions + len(state)
             state, visits = state.take(going), counts[going, call]
             paid = replay.call(state, call, offered[going, call])
-            charged = charged[going] + reward.of_call(state.weight, paid, state.step)
+            charged = charged[going] + reward.of_call(state.weight, paid, state.step + state.checks)
             cost += paid @ visits
 
         values = np.zeros(0)  # of the decisions one level down
@@ -81,16 +81,17 @@ class ReplayCollector:
         replay, pool = self.replay, self.replay.pool
         start = state.take(np.arange(len(state) * size) // size)
         start.origin = np.arange(len(start))
-        made, states = Trajectories(policy, rng.random((len(start), pool.paths * (pool.steps + 1)))), []
+        made, states = Trajectories(policy, rng.random((len(start), pool.paths * (pool.max_calls + 1)))), []
 
         def act(running: ReplayState, mask: np.ndarray) -> np.ndarray:
             states.append(running)
             return made.choose(replay.workflow.observe(running)._replace(mask=mask), running.origin)
 
         outcomes = play(replay, act, start, pool.paths)
-        agent = replay.recorded.steps["agent"].to_numpy()[outcomes.rows]
-        paid = replay.cost[outcomes.rows] * start.price[start.origin[:, None, None], agent]
-        charges = self.reward.of_call(start.weight[:, None, None], paid, np.arange(pool.steps) + 1).sum((1, 2))
+        assert outcomes.caps is not None
+        prices = start.price[start.origin[:, None, None], replay.agent[outcomes.rows]]
+        paid = replay.cost_of(outcomes.rows, np.where(outcomes.caps, outcomes.caps, np.inf)) * prices
+        charges = self.reward.of_call(start.weight[:, None, None], paid, np.arange(pool.max_calls) + 1).sum((1, 2))
         returns = self.reward.of_stop(replay.training_score[outcomes.returned]) + charges
         rollout = made.rollout(*(total.reshape(-1, size) for total in (returns, outcomes.score, outcomes.cost)))
         return rollout and replace(rollout, states=[ReplayState.joined(states).take(rollout.states)])

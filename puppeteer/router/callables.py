@@ -25,6 +25,8 @@ class Result:
     cost: float | None = None
     answer: str | None = None
     tool_calls: Sequence[Any] | None = None
+    output_tokens: int | None = None
+    verdict: float | None = None
 
 
 # Plain or async. It is given a Call, and returns the reply's text or a Result.
@@ -48,7 +50,8 @@ def is_async(function: AgentFunction) -> bool:
 
 def as_step(episode: Episode, call: Call, result: Any, seconds: float) -> Step:
     given = result if isinstance(result, Result) else Result(result)
-    return episode.step_of(call, given.text, given.cost, given.answer, tool_calls=given.tool_calls, seconds=seconds)
+    fields = dict(vars(given))
+    return episode.step_of(call, fields.pop("text"), **fields, seconds=seconds)
 
 
 async def finish(episode: Episode, agents: Mapping[str, AgentFunction]) -> None:

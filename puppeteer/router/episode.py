@@ -32,6 +32,7 @@ class Step:
     tokens: int = field(default=0, compare=False)  # of its prompts and replies; 0 if they were not counted
     output_tokens: int | None = None  # of its reply, thoughts included, if they were counted
     verdict: float | None = None  # of a checker, from 0 for wrong to 1 for right, on the draft that it read
+    cut_off: bool = False  # whether the reply ran out of tokens
     tool_calls: tuple[ToolCall, ...] = field(default=(), hash=False)  # of the question's tools, for the client to run
     seconds: float | None = field(default=None, compare=False)  # that it took, if known
 
@@ -53,6 +54,7 @@ class Call:
     role: str = ""  # in a pipeline: what the agent is asked to do,
     prompt: tuple[tuple[str, str], ...] = ()  # the speaker and the text of each message,
     schema: Mapping[str, Any] | None = field(default=None, compare=False)  # and the JSON Schema of the reply
+    max_tokens: int | None = None  # a cut-off: the most tokens that the reply may take, thoughts included
 
     @property
     def messages(self) -> list[Message]:
@@ -121,6 +123,10 @@ class Episode(ABC):
     def _read(self, call: Call, reply: str, answer: str | None) -> str | None:
         """The canonical answer in a reply; `answer` is as it was given to `observe`."""
 
+    def _verdict(self, call: Call, reply: str) -> float | None:
+        """The verdict in a reply, if the call was to a checker."""
+        return None
+
     async def read_ahead(self, step: Step | None = None) -> None:  # noqa: B027
         """Let an encoder read the question and this step on its own thread, so that deciding blocks no event loop."""
 
@@ -141,6 +147,8 @@ class Episode(ABC):
         *,
         tool_calls: Sequence[Any] | None = None,
         seconds: float | None = None,
+        output_tokens: int | None = None,
+        verdict: float | None = None,
     ) -> None:
         """Report the reply to a call.
 
@@ -148,9 +156,14 @@ class Episode(ABC):
         extracted it yourself, and "" if there is none; without it, the router reads the reply. `tool_calls` are
         the reply's, in OpenAI's shape; with any, `reply` may be None. `seconds` is how long the call took, which counts
         against a deadline.
+
+        `output_tokens` counts the reply's tokens, thoughts included. Give it for every call if you turned cut-offs on:
+        a reply that took exactly its `max_tokens` was cut off, and holds no answer. `verdict` is a checker's, from 0
+        for wrong to 1 for right; without it, the router reads yes or no from the reply.
         """
         call = self._asked(agent)[1]
-        self.add(call, self.step_of(call, reply, cost, answer, tool_calls=tool_calls, seconds=seconds))
+        more: dict[str, Any] = {"seconds": seconds, "output_tokens": output_tokens, "verdict": verdict}
+        self.add(call, self.step_of(call, reply, cost, answer, tool_calls=tool_calls, **more))
 
     def step_of(
         self,
@@ -161,6 +174,8 @@ class Episode(ABC):
         *,
         tool_calls: Sequence[Any] | None = None,
         seconds: float | None = None,
+        output_tokens: int | None = None,
+        verdict: float | None = None,
     ) -> Step:
         """What `observe` would add."""
         calls = read_tool_calls(tool_calls)
@@ -171,8 +186,12 @@ class Episode(ABC):
             )
         cost = self._estimate(call) if cost is None else amount("the cost", cost)
         seconds = None if seconds is None else amount("seconds", seconds)
+        tokens = None if output_tokens is None else round(amount("output_tokens", output_tokens))
+        if call.max_tokens and tokens == call.max_tokens and not answer:
+            return Step(call.agent, reply, None, cost, output_tokens=tokens, cut_off=True, seconds=seconds)
+        verdict = self._verdict(call, reply) if verdict is None else share("the verdict", verdict)
         answer = calls_answer(calls) if calls and answer is None else self._read(call, reply, answer)
-        return Step(call.agent, reply, answer, cost, tool_calls=calls, seconds=seconds)
+        return Step(call.agent, reply, answer, cost, 0, tokens, verdict, tool_calls=calls, seconds=seconds)
 
     def add(self, call: Call, step: Step) -> None:
         """`observe`, for a step whose answer is already in canonical form."""
@@ -243,6 +262,8 @@ class Episode(ABC):
                 amount(f"the cost in event {number}", step.cost)
                 amount(f"the tokens in event {number}", step.tokens)
                 amount(f"the seconds in event {number}", step.seconds or 0)
+                amount(f"the output tokens in event {number}", step.output_tokens or 0)
+                share(f"the verdict in event {number}", step.verdict or 0)
                 step = replace(step, tool_calls=read_tool_calls(step.tool_calls))
             self._report(call, step)
 
@@ -272,6 +293,12 @@ class Episode(ABC):
 
 def _stored(step: Step) -> dict[str, Any]:
     return asdict(step) | {"tool_calls": list(read_tool_calls(step.tool_calls))}
+
+
+def share(what: str, value: float) -> float:
+    if amount(what, value) > 1:
+        raise PuppeteerError(f"{what} must be from 0 to 1, not {value!r}")
+    return float(value)
 
 
 def amount(what: str, value: object) -> float:

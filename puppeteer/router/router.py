@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
@@ -36,6 +37,8 @@ class Router(Generic[W]):
     weight_range: tuple[float, float] = (0.0, 1e6)  # of the cost weights that it was trained for
     # Rows of cost weight, quality and mean spend in the prices' unit, on tasks that it was not trained on.
     curve: tuple[tuple[float, float, float], ...] = field(default=(), repr=False)
+    curve_with_cut_offs: tuple[tuple[float, float, float], ...] = field(default=(), repr=False)  # if it has any
+    curve_tasks: int = 0  # how many tasks the curves were measured on
     # Hashes of the training questions, by which an evaluation can tell that a task would be a leak.
     trained_on: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64), repr=False)
     command: str = ""  # that made it
@@ -72,6 +75,7 @@ class Router(Generic[W]):
         price_factors: Mapping[str, float] | None = None,
         paths: int | None = None,
         decline: bool = False,
+        cut_offs: bool | Iterable[str] = False,
         *,
         messages: Sequence[Mapping[str, Any]] | None = None,
         tools: Sequence[Mapping[str, Any]] | None = None,
@@ -88,6 +92,8 @@ class Router(Generic[W]):
             price_factors: Agents' prices, as multiples of those in training.
             paths: The number of parallel paths in a pool. By default it is as in training.
             decline: Whether a pool's router may give no answer where it expects none to be worth its cost.
+            cut_offs: Whether you will honour a call's `max_tokens`, or the agents for which you will. Only then does
+                the router set it.
             messages: A conversation in OpenAI's shape, in place of `question`.
             tools: The functions that a reply may call. Like the next two, it is as in OpenAI's chat requests.
             response_format: The JSON that a reply must be.
@@ -102,6 +108,7 @@ class Router(Generic[W]):
             {agent: amount(f"the price factor of {agent}", factor) for agent, factor in (price_factors or {}).items()},
             paths,
             bool(decline),
+            cut_offs if isinstance(cut_offs, bool) else [cut_offs] if isinstance(cut_offs, str) else list(cut_offs),
         )
         episode = self.workflow.start(asked, conditions, self.policy)
         episode.router = self.fingerprint
@@ -168,20 +175,46 @@ class Router(Generic[W]):
             )
         return max(float(weight), low)
 
-    def weight_for(self, *, spend: float | None = None, quality: float | None = None) -> float:
-        """The cost weight that gave this mean spend, in the prices' unit, or this quality, on the validation tasks."""
+    def weight_for(
+        self,
+        *,
+        spend: float | None = None,
+        quality: float | None = None,
+        cut_offs: bool = False,
+        confidence: float = 0.9,
+    ) -> float:
+        """The cost weight for a target, from the router's results on the validation tasks.
+
+        Args:
+            spend: The mean spend per question to aim at, in the prices' unit.
+            quality: The mean quality to reach on new questions, from 0 to 1. It is refused if the validation tasks
+                are too few to promise it.
+            cut_offs: As it will be given to `start`.
+            confidence: The chance with which that quality is to be reached.
+        """
         if (spend is None) == (quality is None):
             raise PuppeteerError("give either spend or quality")
         if not self.curve:
             raise PuppeteerError("this router was trained without validation tasks, so give it a cost weight")
-        weights, qualities, spends = np.array(self.curve).T
+        if not 0.5 <= confidence < 1:
+            raise PuppeteerError(f"confidence must be from 0.5 to under 1, not {confidence!r}")
+        weights, seen, spends = np.array((cut_offs and self.curve_with_cut_offs) or self.curve).T
+        # A released router does not say how many tasks it was measured on; by default, they are a sixth of its own.
+        tasks = self.curve_tasks or len(self.trained_on) / 6 or 100
+        # The quality on the new questions is uncertain too. They are taken to be at least twice as many.
+        variance = 1.5 * (seen * (1 - seen) + 1 / tasks) / tasks
+        qualities = seen - NormalDist().inv_cdf(confidence) * np.sqrt(variance)
         measured, target = (spends, spend) if quality is None else (qualities, quality)
         # Both should fall as the weight rises; this evens out the noise that says otherwise.
         falling = (np.minimum.accumulate(measured) + np.maximum.accumulate(measured[::-1])[::-1]) / 2
         if spend is not None and not spend >= falling[-1]:
             raise PuppeteerError(f"the least that this router spends is {falling[-1]:.3g} a question; use a budget")
         if quality is not None and not quality <= falling[0]:
-            raise PuppeteerError(f"the best quality that this router reaches is {falling[0]:.3f}, on a scale of 0 to 1")
+            raise PuppeteerError(
+                f"the data cannot promise a quality of {quality:g}: the best quality that this router reaches is "
+                f"{seen.max():.3f} on its validation tasks, which promises {falling[0]:.3f} on new ones. "
+                "Ask for less, validate on more tasks, or give cost_weight=0 for the best that it can do"
+            )
         return float(np.exp(np.interp(-(target or 0), -falling, np.log(weights))).clip(*self.weight_range))
 
     def changed(self, **fields: Any) -> Self:
@@ -219,7 +252,7 @@ class Router(Generic[W]):
         )
 
 
-_STORED = ("weight_range", "curve", "command", "prices")
+_STORED = ("weight_range", "curve", "curve_with_cut_offs", "curve_tasks", "command", "prices")
 
 
 def _with_tuples(value: Any) -> Any:

@@ -13,6 +13,8 @@ class PolicySettings(EncoderSettings):
     """What reads the text: word counts alone, or a transformer beside them. policy=transformer sets this."""
     width: Annotated[int, Field(ge=4, le=4096)] = 64
     """Units in each of the network's two hidden layers."""
+    cut_offs: bool = True
+    """For a pool: whether the policy may cap a call's tokens, where the recording shows that a cap can pay."""
     reads_text: bool = True
     """For a pipeline: whether the policy is given estimates from the text, which are fitted on the pilot."""
 

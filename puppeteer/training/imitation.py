@@ -26,7 +26,11 @@ def imitate_cascade(model: RouterPPO, replay: Replay, conditions: ConditionRange
     if not len(tasks) or not model.algorithm.imitation:
         return
     weights = np.geomspace(conditions.min_weight, conditions.max_weight, 9)
-    cascades = Tuner(replay, tasks).cascades(weights.tolist())
+    cascades = (
+        Tuner(replay, tasks).plans(weights.tolist())[1]
+        if replay.pool.checkers or replay.pool.cut_offs
+        else Tuner(replay, tasks).cascades(weights.tolist())
+    )
     shown = []
 
     def demonstrate(episodes: ReplayState, mask: np.ndarray) -> np.ndarray:
@@ -37,7 +41,7 @@ def imitate_cascade(model: RouterPPO, replay: Replay, conditions: ConditionRange
             action[some] = cascades[index].act(replay.pool, replay.estimates, episodes.take(some), mask[some])
         obs = replay.workflow.observe(episodes)._replace(mask=mask)
         # The likeliest answer is a better one to return than the cascade's last.
-        action = np.where(action < len(replay.pool.agents), action, leading_action(obs))
+        action = np.where(action < len(replay.pool.options), action, leading_action(obs))
         target = _SMOOTHING * mask / mask.sum(1, keepdims=True)
         target[np.arange(len(action)), action] += 1 - _SMOOTHING
         shown.append((obs.context, obs.rows, mask, target))

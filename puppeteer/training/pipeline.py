@@ -84,7 +84,7 @@ class PipelineRun:
         curve = self._trainer.measured(
             [weight for weight in paid_weights(weights, settings.cost_weights) if weight]
         ).curve
-        router = router.changed(curve=curve)
+        router = router.changed(curve=curve, curve_tasks=len(self.splits.tuning))
         testbed = CallTestbed(router, self.collector, self.splits, settings)
         trial = run_trial(router, testbed, weights, settings.cost_weights)
         if caller := self.collector.runner.caller:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,11 +19,12 @@ from puppeteer.pool.environment import Environment
 from puppeteer.recording.replay import Recorded, read_recorded
 from puppeteer.rollout.play import with_curve
 from puppeteer.rollout.prepare import fit_replay, pool_of, question_hashes, replay_for
+from puppeteer.rollout.prices import remembered_prices
 from puppeteer.rollout.replay import Replay
 from puppeteer.rollout.replay_collector import ReplayCollector
 from puppeteer.router import Router
 from puppeteer.training.live_pool import LivePool
-from puppeteer.training.run_folder import check_claim
+from puppeteer.training.run_folder import begun_by_first_release, check_claim
 from puppeteer.training.settings import Training, TrainSettings
 from puppeteer.training.trainer import Trainer
 
@@ -41,7 +43,9 @@ def fit_pool(
 ) -> tuple[Trainer, Replay]:
     """Train on a replay. With a transformer, the replay that comes back is one that it has read."""
     if transformer is None:
-        trainer = Trainer(ReplayCollector(replay, settings.reward, settings.conditions), settings, earlier)
+        trainer = Trainer(
+            ReplayCollector(replay, settings.reward, settings.conditions.for_pool(replay)), settings, earlier
+        )
         trainer.fit(folder)
         return trainer, replay
     from puppeteer.training.encoding import Encoding
@@ -51,7 +55,7 @@ def fit_pool(
     with threadpool_limits(1, "blas"), ExitStack() as stack:
         encoding = Encoding(replay, settings, transformer, folder, stack)
         encoding.read("validation")
-        collector = ReplayCollector(encoding.replay, settings.reward, settings.conditions)
+        collector = ReplayCollector(encoding.replay, settings.reward, settings.conditions.for_pool(replay))
         trainer, in_ppo = Trainer(collector, settings, earlier), settings.policy.finetune in ("ppo", "both")
         trainer.fit(folder, [EncoderRounds(encoding, collector, settings, trainer.model, stack)] if in_ppo else [])
         encoding.finish()
@@ -75,22 +79,26 @@ class PoolRun:
             check_claim(out, {"training_data": self.live.fingerprint})
         self.recorded = recorded = self.live.record_pilot() if self.live else read_recorded(env)
         pool = replace(pool_of(env, recorded), paths=settings.paths)
-        self.replay = fit_replay(
-            pool, resplit(recorded, np.zeros(len(recorded.tasks), bool)) if settings.folds else recorded
-        )
+        if begun_by_first_release(out):
+            pool = replace(pool, max_steps=env.spec.workflow.max_steps)
+        self._fit = partial(fit_replay, pool, cut_offs=settings.policy.cut_offs)
+        self.replay = self._fit(resplit(recorded, np.zeros(len(recorded.tasks), bool)) if settings.folds else recorded)
         if self.live:
             held_out(self.replay, question_hashes(recorded, self.replay.training_tasks))
         self.fingerprint = self.live.fingerprint if self.live else _fingerprint(self.replay)
         self._fitted: Replay | None = None
 
     def fit(self) -> Router:
+        return self._trained().changed(prices=remembered_prices(self.env, self.recorded))
+
+    def _trained(self) -> Router:
         trainer, self.replay = fit_pool(self.replay, self.settings, self.out, self.transformer)
         if not self.live:
             return trainer.measured()
         self.facts["live"] = self.live.play_rounds(trainer, self.out)
         # One pass over each task, with the pilot's estimates, gains next to nothing on real pools. This gains a point.
         log.info("Training on every call so far")
-        called = fit_replay(self.replay.pool, self.live.called(), self.replay.pool.cost_unit)
+        called = self._fit(self.live.called(), self.replay.pool.cost_unit)
         router = fit_pool(called, self.settings, None, self.transformer, trainer.router())[0].measured()
         # Not the live tasks: those that came to be fully recorded are the hard ones, and would mistune the baselines.
         self._fitted, self.replay = self.replay, replay_for(router, self.env, self.recorded)
@@ -113,7 +121,7 @@ class PoolRun:
         trials, problem = [], Incomparable("cross-validation needs at least two different questions")
         for fold in range(fold_of.max() + 1 if fold_of.any() else 0):
             log.info("Fold %d of %d", fold + 1, folds)
-            replay = fit_replay(whole.pool, resplit(whole.recorded, fold_of == fold), whole.pool.cost_unit)
+            replay = self._fit(resplit(whole.recorded, fold_of == fold), whole.pool.cost_unit)
             seen = question_hashes(replay.recorded, replay.training_tasks)
             try:
                 held_out(
@@ -146,6 +154,11 @@ def _fingerprint(replay: Replay) -> str:
     rows = np.flatnonzero(np.isin(replay.recorded.steps["task"].to_numpy(), tasks))
     digest = hashlib.sha256(repr(replay.pool).encode() + question_hashes(replay.recorded, tasks).tobytes())
     lengths = replay.recorded.steps["text"].str.len_bytes().to_numpy()
-    for column in (replay.score, replay.cost, replay.signature, lengths):
+    plain = (
+        Replay(replace(replay.pool, key_words=False), replay.estimates, replay.recorded, replay.readings)
+        if replay.pool.key_words
+        else replay
+    )
+    for column in (replay.score, replay.cost, plain.signature, lengths):
         digest.update(column[rows].tobytes())
     return digest.hexdigest()[:32]

@@ -14,7 +14,7 @@ from puppeteer.training.settings import TrainSettings
 
 FORMAT_VERSION = 2  # of config.yaml
 # Settings that the first release did not have, with the values under which its runs go on as they began.
-_AS_RELEASED = {"policy": {"reads_text": False}}
+_AS_RELEASED = {"policy": {"reads_text": False, "cut_offs": False}, "conditions": {"blur": 0.0}}
 _OUTPUTS = (
     "config.yaml",
     "checkpoint.safetensors",
@@ -61,9 +61,13 @@ def check_claim(folder: Path, identity: Mapping[str, Any]) -> None:
         )
 
 
+def begun_by_first_release(folder: Path) -> bool:
+    return bool(held := _read_config(folder)) and held.get("format", 1) == 1
+
+
 def as_begun(settings: TrainSettings, folder: Path) -> TrainSettings:
     """The settings, without what has been added to training since an earlier release began the run in this folder."""
-    if not (held := _read_config(folder)) or held.get("format", 1) > 1:
+    if not begun_by_first_release(folder):
         return settings
     changes = {name: getattr(settings, name).model_copy(update=values) for name, values in _AS_RELEASED.items()}
     return settings.model_copy(update=changes)

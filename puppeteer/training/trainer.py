@@ -11,6 +11,7 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from puppeteer.estimators.encoders.devices import chosen_device
+from puppeteer.evaluation.curves import measured
 from puppeteer.evaluation.settings import curve_weights
 from puppeteer.recording.caller import SpendLimit
 from puppeteer.rollout.call_collector import CallCollector
@@ -87,6 +88,9 @@ class Trainer:
         """The router with its curve on the validation tasks, which turns a spend or a quality into a weight."""
         router, collector = self.router(), self.source.collector
         with one_thread():
+            if isinstance(collector, ReplayCollector):
+                return measured(router, collector.replay)
+            router = router.changed(curve_tasks=len(collector.validation))
             weights = weights or curve_weights(*router.weight_range)
             return with_curve(router, {weight: collector.validate(router.choose, weight) for weight in weights})
 

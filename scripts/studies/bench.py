@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from puppeteer.evaluation.baselines.fixed import one_shot
 from puppeteer.evaluation.baselines.tuning import Tuner
 from puppeteer.evaluation.measures import resampled_means, with_interval
 from puppeteer.evaluation.settings import EvalSettings
@@ -123,10 +122,11 @@ class Comparison(NamedTuple):
 def against_best(replay: Replay, choose: Choose, **conditions: Any) -> Comparison:
     """A policy beside the baseline that does best on the test tasks, each being tuned for the same conditions."""
     pool, tuner = replay.pool, Tuner(replay, replay.tasks("train", "validation", covered=True), **conditions)
-    cascades = tuner.cascades(WEIGHTS)
+    cascades, by_belief = tuner.plans(WEIGHTS)
     tuned: dict[str, list[Cascade]] = {
         CASCADE: cascades,
-        THRESHOLD: tuner.threshold_cascades(WEIGHTS, cascades),
+        THRESHOLD: by_belief,
+        "one-shot": [Cascade(())] * len(WEIGHTS),
         "best single": list(map(tuner.best_single, WEIGHTS)),
         "majority vote": list(map(tuner.majority_vote, WEIGHTS)),
     }
@@ -136,7 +136,6 @@ def against_best(replay: Replay, choose: Choose, **conditions: Any) -> Compariso
         name: utilities(replay, [partial(cascade.act, pool, replay.estimates) for cascade in chosen], **conditions)
         for name, chosen in tuned.items()
     }
-    baselines["one-shot"] = utilities(replay, [one_shot(pool)] * len(WEIGHTS), **conditions)
     baselines[UNTRAINED] = utility_of(replay, partial(untrained_action, replay.workflow.layout), **conditions)
     best = max(baselines, key=lambda name: baselines[name].mean())
     return Comparison(utility_of(replay, choose, **conditions), baselines[best], best)

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from puppeteer.evaluation.baselines.fixed import Oracle, one_shot, random_policy
-from puppeteer.evaluation.baselines.threshold_search import THRESHOLDS
+from puppeteer.evaluation.baselines.beam_search import THRESHOLDS
+from puppeteer.evaluation.baselines.fixed import Oracle, random_policy
 from puppeteer.evaluation.baselines.tuning import Tuner
 from puppeteer.rollout.play import play
 from puppeteer.router.workflows.pool.cascade import Cascade
@@ -76,7 +76,7 @@ def test_cascades_may_use_readers_and_nothing_beats_the_oracle(readers):
         assert tuner.utility(cascade, weight) >= tuner.utility(tuner.best_single(weight), weight)
         best = play(readers, oracle.at(weight), readers.start(tasks, weight))
         fixed = [pools.as_policy(readers, one) for one in (cascade, tuner.majority_vote(weight))]
-        for policy in (*fixed, one_shot(readers.pool), random_policy(0)):
+        for policy in (*fixed, partial(Cascade(()).act, readers.pool, readers.estimates), random_policy(0)):
             other = play(readers, policy, readers.start(tasks, weight))
             assert (best.score - weight * best.cost >= other.score - weight * other.cost - 1e-9).all()
 
@@ -90,13 +90,13 @@ def test_a_cascade_is_retuned_for_a_budget(tmp_path):
 
 
 @pytest.mark.parametrize("seed", [0, 1])
-def test_the_threshold_search_comes_within_a_twentieth_of_a_point_of_playing_every_order_and_threshold(tmp_path, seed):
+def test_the_beam_search_comes_within_a_twentieth_of_a_point_of_playing_every_order_and_threshold(tmp_path, seed):
     agents = {"a": (0.05, 0.6), "b": (0.1, 0.7), "c": (0.4, 0.8), "d": (1, 0.9)}
     replay = pools.replay_of(pools.imported(tmp_path, pools.logs(agents, 150, seed)))
     tuner = Tuner(replay, replay.tasks("train"))
     orders = [order for length in range(1, 5) for order in permutations(range(4), length)]
     every = [Cascade(order, threshold=float(threshold)) for order in orders for threshold in THRESHOLDS]
-    found = tuner.threshold_cascades(WEIGHTS)
+    found = tuner.plans(WEIGHTS)[1]
     assert len(found[0].order) > 1
     for weight, cascade in zip(WEIGHTS, found, strict=True):
         best = tuner.utility(tuner.best(every, weight), weight)

@@ -9,7 +9,7 @@ from puppeteer.evaluation.baselines.fixed import random_policy
 from puppeteer.rollout.play import play
 from puppeteer.rollout.replay import Replay
 from puppeteer.rollout.replay_collector import ReplayCollector
-from puppeteer.router.workflows.pool.state import legal
+from puppeteer.router.workflows.pool.masks import legal
 from tests import pools
 
 

@@ -5,7 +5,7 @@ from puppeteer.router.answers.extraction import signature
 from puppeteer.router.policy.belief import agreement, answer_features
 from puppeteer.router.workflows.pool import state as workflow
 from puppeteer.router.workflows.pool.paths import branch, winner
-from puppeteer.router.workflows.pool.state import Pool
+from puppeteer.router.workflows.pool.pool import Pool
 
 PLAIN = Pool(("a", "b", "c"), ("task",) * 3, (1, 2, 1), max_steps=3)
 READING = Pool(("a", "critic", "closer"), ("task", "latest", "steps"), (4, 3, 1), last_k=2, depth=2)

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from puppeteer.evaluation.baselines.fixed import one_shot
 from puppeteer.rollout.play import play
 from puppeteer.rollout.prepare import fit_replay
 from puppeteer.rollout.replay_collector import ReplayCollector
+from puppeteer.router.workflows.pool.cascade import Cascade
 from puppeteer.training.pool import fit_pool
 from puppeteer.training.settings import Training
 from puppeteer.training.trainer import Trainer
@@ -33,7 +33,10 @@ def test_two_specialists_are_both_used(tmp_path):
     replay = pools.replay_of(pools.imported(tmp_path, calls))
     tasks = replay.tasks("test")
     router = pools.trained(replay, algorithm={"rounds": 100})
-    for policy in (partial(router.workflow.act, router.policy), one_shot(replay.pool)):
+    for policy in (
+        partial(router.workflow.act, router.policy),
+        partial(Cascade(()).act, replay.pool, replay.estimates),
+    ):
         called = pools.agents_called(replay, play(replay, policy, replay.start(tasks, 0.1)))
         assert (
             np.mean([agents == ["poet" if task % 2 else "chemist"] for task, agents in zip(tasks, called, strict=True)])

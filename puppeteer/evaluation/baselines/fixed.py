@@ -5,8 +5,8 @@ import numpy as np
 from puppeteer.rollout.play import Policy
 from puppeteer.rollout.replay import Replay, ReplayState
 from puppeteer.router.policy.network import best_action
-from puppeteer.router.workflows.pool.cascade import best_value, or_fallback
-from puppeteer.router.workflows.pool.state import Pool, State, stop_with
+from puppeteer.router.workflows.pool.cascade import or_fallback
+from puppeteer.router.workflows.pool.state import State, stop_with
 
 
 def random_policy(seed: int) -> Policy:
@@ -21,23 +21,15 @@ def random_policy(seed: int) -> Policy:
     return act
 
 
-def one_shot(pool: Pool) -> Policy:
-    """Calls the one agent that the router's own estimates favour for the question, and returns its answer."""
-
-    def act(state: State, mask: np.ndarray) -> np.ndarray:
-        calling = (state.step == 0) & mask[:, : len(pool.agents)].any(1)
-        return np.where(calling, best_value(pool, state, mask), stop_with(pool, state.slot[:, 0]))
-
-    return act
-
-
 class Oracle:
     """Knows every score, and takes the cheapest way to the best step. No real policy can do this."""
 
     def __init__(self, replay: Replay, tasks: np.ndarray, decline: bool = False) -> None:
         self.replay, self.decline, steps = replay, decline, replay.recorded.steps
         task, self.agent, sample = (steps[column].to_numpy() for column in ("task", "agent", "sample"))
-        self.rows = np.flatnonzero(np.isin(task, tasks) & (sample < replay.pool.steps))
+        self.rows = np.flatnonzero(
+            np.isin(task, tasks) & (sample < replay.pool.steps) & np.isin(self.agent, replay.pool.answerers)
+        )
         self.task = task[self.rows]
 
         def way_to(row: int) -> list[int]:
@@ -45,7 +37,7 @@ class Oracle:
             if reads == "task":
                 return list(replay.first[task[row], self.agent[row], : sample[row] + 1])
             read = steps["read"][int(row)].to_list()
-            return [*(way_to(read[0]) if reads == "latest" else read), row]
+            return [*dict.fromkeys(step for one in read for step in (way_to(one) if reads != "steps" else [one])), row]
 
         self.ways = np.full((len(self.rows), replay.pool.steps + 1), -1)  # the steps that lead to each row
         self.ways[:, 0] = self.rows

@@ -6,11 +6,14 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from puppeteer.evaluation.baselines.beam_search import THRESHOLDS, search_orders
 from puppeteer.evaluation.baselines.cascade_search import search_cascades
-from puppeteer.evaluation.baselines.threshold_search import search_thresholds
 from puppeteer.rollout.play import play
 from puppeteer.rollout.replay import Replay
 from puppeteer.router.workflows.pool.cascade import Cascade
+
+_EPISODES = 800
+_REPEATS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # of one call
 
 
 class Tuner:
@@ -23,12 +26,18 @@ class Tuner:
         available: bool | np.ndarray = True,
         price: float | np.ndarray = 1.0,
         budget: float = np.inf,
+        cut_offs: bool = True,
     ) -> None:
         self.replay, self.tasks, self.pool, self.budget = replay, tasks, replay.pool, budget
         self.available, self.price = (np.full(len(self.pool.agents), value) for value in (available, price))
         self._drafters = np.flatnonzero(self.available & ~self.pool.readers).tolist()
-        self._readers = np.flatnonzero(self.available & self.pool.readers).tolist()
-        self._start = replay.start(tasks, 1.0, budget, self.available, self.price)
+        self._readers = [agent for agent in self.pool.revisers if self.available[agent]]
+        self._checkers = [agent for agent in self.pool.checkers if self.available[agent]]
+        # Where an agent has several samples, a few tasks are met several times, each in another order.
+        repeats = max(min(_EPISODES // len(tasks), max(self.pool.calls[agent] for agent in self.pool.answerers)), 1)
+        self._start = replay.start(np.tile(tasks, repeats), 1.0, budget, self.available, self.price, cut_offs=cut_offs)
+        if repeats > 1:
+            replay.shuffle_samples(self._start, np.random.default_rng(0))
         self._means: dict[Cascade, tuple[float, float]] = {}
 
     def utility(self, cascade: Cascade, weight: float) -> float:
@@ -45,7 +54,16 @@ class Tuner:
         """An agent alone; or, if it needs something to read, after the agent that suits it best."""
         if agent in self._drafters:
             return Cascade((agent,))
-        return self.best((Cascade((draft, agent)) for draft in self._drafters), weight)
+        return self.best((Cascade((*way, agent)) for way in self._ways_to(agent)), weight)
+
+    def _ways_to(self, reader: int) -> list[tuple[int, ...]]:
+        """The shortest orders of calls that give an agent something to read."""
+        inputs = next((inputs for agent, inputs, _ in self.pool.logged if agent == reader), None)
+        if inputs is None:
+            return [(draft,) for draft in self._drafters]
+        if len(inputs) == 1 and (drafters := [agent for agent in inputs[0][0] if agent in self._drafters]):
+            return [(draft,) * inputs[0][1] for draft in drafters]
+        return [tuple(agents[0] for agents, count in reversed(inputs) for _ in range(count))]
 
     def best_single(self, weight: float) -> Cascade:
         return self.best((self.single(agent, weight) for agent in self._drafters + self._readers), weight)
@@ -77,7 +95,7 @@ class Tuner:
         if not self._readers:
             return found
         # What a reader says depends on its draft, so cascades with readers are found by climbing from several starts.
-        starts = [*found, *(Cascade((a, r)) for a in self._drafters for r in self._readers)]
+        starts = [*found, *(Cascade((*way, r)) for r in self._readers for way in self._ways_to(r))]
         return [
             self.best(
                 [self._climb(self.best(starts, weight), weight), self._climb(self._checked(weight), weight)], weight
@@ -85,9 +103,46 @@ class Tuner:
             for weight in weights
         ]
 
-    def threshold_cascades(self, weights: Sequence[float], hints: Iterable[Cascade] = ()) -> list[Cascade]:
-        """Cascades that stop at a threshold on the belief. The orders of `hints` are tried too."""
-        return search_thresholds(self.replay, self._start, weights, (cascade.order for cascade in hints))
+    def plans(self, weights: Sequence[float]) -> tuple[list[Cascade], list[Cascade]]:
+        """For each weight, the best fixed plan and the best that stops at a threshold on the belief.
+
+        Both have the pool's cut-offs and checkers, and may repeat a call as often as it has samples.
+        """
+        cascades = self.cascades(weights)
+        by_belief, by_agreement = search_orders(self.replay, self._start, weights, (one.order for one in cascades))
+        fixed = [self.best([*cascades, *by_agreement], weight) for weight in weights]
+        if not self._checkers and max(self.pool.calls[agent] for agent in self._drafters) <= 4:
+            return fixed, by_belief
+        return self._climbed(fixed, weights), self._climbed(by_belief, weights)
+
+    def _climbed(self, starts: Sequence[Cascade], weights: Sequence[float]) -> list[Cascade]:
+        """From the highest weight down, each search begins where the last one ended, as plans grow longer."""
+        found: list[Cascade] = []
+        for start, weight in zip(reversed(starts), reversed(weights), strict=True):
+            cascade = self.best([start, *found], weight)
+            while (better := self.best([cascade, *self._variants(cascade)], weight)) != cascade:
+                cascade = better
+            found.append(cascade)
+        return [self.best(found, weight) for weight in weights]
+
+    def _variants(self, cascade: Cascade) -> Iterator[Cascade]:
+        """The first call repeated more or less often, one checker added or replaced or removed, or another rule."""
+        first, checkers = cascade.order[:1], cascade.checkers
+        most = min(self.pool.calls[self.pool.option_agent[first[0]]], self.pool.steps) if first else 0
+        at = int(np.searchsorted(_REPEATS, len(cascade.order)))
+        yield from (replace(cascade, order=first * min(count, most)) for count in _REPEATS[max(at - 1, 0) : at + 3])
+        for place in range(min(len(checkers) + 1, 3)):
+            for put in [(), *((agent,) for agent in self._checkers if agent not in checkers)]:
+                # A checker is of use only where another draft can follow.
+                order = cascade.order if len(cascade.order) > 1 else first * min(4, most)
+                yield replace(cascade, order=order, checkers=checkers[:place] + put + checkers[place + 1 :])
+        if cascade.threshold is None:
+            yield from (replace(cascade, agree=agree, vote=vote) for agree in (None, 2, 3) for vote in (False, True))
+        else:
+            at = int(np.searchsorted(THRESHOLDS, cascade.threshold))
+            yield from (
+                replace(cascade, threshold=float(THRESHOLDS[(at + move) % len(THRESHOLDS)])) for move in (-3, -1, 1, 3)
+            )
 
     def _checked(self, weight: float) -> Cascade:
         """The best of: a draft, a reader, and the most accurate agent if those two differ."""

@@ -97,7 +97,7 @@ class ReplayStepper:
     def step(self, actions: np.ndarray) -> Transition:
         replay, reward, (obs, offered) = self.replay, self.collector.reward, self._look()
         legal = _is_legal(obs.mask, actions)
-        calling = legal & (actions < len(replay.pool.agents))
+        calling = legal & (actions < len(replay.pool.options))
         calls, stops = np.flatnonzero(calling), np.flatnonzero(legal & ~calling)
         self.returned, cost = np.full(len(actions), -1), np.zeros(len(actions))
         self.returned[stops] = replay.returned(self.state, stops, actions[stops])
@@ -107,7 +107,7 @@ class ReplayStepper:
             self.state.put(calls, going)
             self._observed = None
         score = replay.score[self.returned]
-        rewards = reward.of_stop(score) + reward.of_call(self.state.weight, cost, self.state.step)
+        rewards = reward.of_stop(score) + reward.of_call(self.state.weight, cost, self.state.step + self.state.checks)
         return Transition(rewards, cost * replay.pool.cost_unit, score, ~calling, np.zeros_like(legal), ~legal)
 
     def info(self, slot: int, over: bool) -> dict[str, Any]:

@@ -6,13 +6,14 @@ these few numbers: given the words themselves, it would learn the training tasks
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .text import Words, question_shape, read_replies, read_words
 
 if TYPE_CHECKING:
+    from ..workflows.pool.pool import Pool
     from .heads import Heads
 
 MAX_LOGIT = 6.0
@@ -33,6 +34,10 @@ class Estimates:
     right: np.ndarray  # [agents, inputs + 1]
     belief: np.ndarray  # [answer features]; see belief.py
     heads: "Heads | None" = None  # of a transformer policy; they correct what the methods below give
+    # A router has these only if its pool has a use for them.
+    cut_offs: np.ndarray | None = None  # [2, cut-offs, inputs]: the share of right answers kept, and of the cost
+    tokens: np.ndarray | None = None  # [agents, inputs + 1]: a correction from a reply's tokens, and their usual log
+    verdicts: Any = None  # [3, checkers]: the weight of an approval, that of an objection, and the checkers' overlap
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: array for name, array in vars(self).items() if isinstance(array, np.ndarray)}
@@ -66,6 +71,51 @@ class Estimates:
 
     def from_reply_inputs(self, inputs: np.ndarray, agents: np.ndarray) -> np.ndarray:
         return linear(inputs.clip(*self.reply_range), self.right[agents]).clip(-MAX_LOGIT, MAX_LOGIT)
+
+    def of_options(self, pool: "Pool", prior: np.ndarray, cost: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From each agent's logit and cost to those of each way to call it: [questions, options] both."""
+        if len(pool.options) == len(pool.agents):
+            return prior, cost
+        prior, cost = prior[:, pool.option_agent], cost[:, pool.option_agent]
+        if self.cut_offs is not None and pool.cut_offs:
+            agent, capped = pool.option_agent[pool.capped], pool.capped
+            inputs = cut_off_inputs(prior[:, capped] - self.skill[agent], cost[:, capped] / self.mean_cost[agent])
+            kept, paid = sigmoid(np.einsum("qci,mci->mqc", inputs, self.cut_offs))
+            chance = sigmoid(prior[:, capped]) * kept
+            prior[:, capped] = np.log(chance / (1 - chance) + 1e-9).clip(-MAX_LOGIT, MAX_LOGIT)
+            cost[:, capped] *= paid
+        return prior, cost
+
+    def with_tokens(self, evidence: np.ndarray, agents: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+        """[replies]: the logits of `of_replies`, corrected where it is known how many tokens a reply took."""
+        if self.tokens is None:
+            return evidence
+        model = self.tokens[agents]
+        change = np.vecdot(token_inputs(evidence, tokens, model[:, -1]), model[:, :-1])
+        return np.where(np.isnan(tokens), evidence, (evidence + change).clip(-MAX_LOGIT, MAX_LOGIT)).astype(np.float32)
+
+    def support(self, verdicts: np.ndarray) -> Any:
+        """From [..., checkers] to [...]: what its verdicts add to the logit of a draft. None without checkers."""
+        if self.verdicts is None:
+            return None
+        return np.einsum("...kc,kc->...", verdict_inputs(verdicts, self.verdicts[2, 0]), self.verdicts[:2])
+
+
+def cut_off_inputs(easier: np.ndarray, dearer: np.ndarray) -> np.ndarray:
+    """A question's logit less the agent's skill, and its cost over the agent's mean, along a new last axis."""
+    return np.stack([easier, np.log(dearer + 1e-3), np.ones_like(easier)], -1)
+
+
+def token_inputs(evidence: np.ndarray, tokens: np.ndarray, usual: np.ndarray | float) -> np.ndarray:
+    return np.column_stack([evidence, (np.log1p(tokens) - usual).clip(-4, 4), np.ones(len(evidence))])
+
+
+def verdict_inputs(verdicts: np.ndarray, overlap: float) -> np.ndarray:
+    """[..., 2, checkers]: approvals and objections. Each counts for less as a draft gets more, since they overlap."""
+    given = ~np.isnan(verdicts)
+    share = given / (1 + overlap * np.maximum(given.sum(-1, dtype=np.float32, keepdims=True) - 1, 0))
+    approval = share * np.fmax(verdicts + 1, 0) / 2
+    return np.stack([approval, share - approval], -2)
 
 
 def question_inputs(shape: np.ndarray, scores: np.ndarray) -> np.ndarray:

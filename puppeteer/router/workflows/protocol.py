@@ -27,6 +27,7 @@ class Conditions:
     price_factors: Mapping[str, float] = field(default_factory=dict)
     paths: int | None = None
     decline: bool = False
+    cut_offs: bool | Sequence[str] = False
 
 
 class Workflow(Protocol):

@@ -8,14 +8,17 @@ from typing import TYPE_CHECKING, NamedTuple, Self, cast
 
 import numpy as np
 
-from ...answers.extraction import canonical, extract, signature
+from ...answers.extraction import canonical, extract
 from ...episode import Call, Episode, Step
 from ...errors import PuppeteerError
 from ...policy.encoder import in_background
 from ...policy.network import Observation
 from ..protocol import Choose, Conditions
+from .masks import barred, legal
 from .paths import branch, winner
-from .state import Pool, State, add_reply, barred, legal, start, was_read
+from .pool import Pool
+from .state import State, logged_reads, start, step_bits, was_read
+from .transition import Results, advance
 
 if TYPE_CHECKING:
     from .workflow import PoolWorkflow
@@ -28,7 +31,7 @@ class _Node:
     state: State
     obs: Observation | None = None
     choice: np.ndarray | None = None  # [1]: the router's action, if `work_out` has found it
-    after: dict[Step, "_Node"] = field(default_factory=dict)
+    after: dict[tuple[int, Step], "_Node"] = field(default_factory=dict)
     # Of a start: each agent's logit from the question's words. Until they are read, `state.cost` holds price factors.
     by_words: np.ndarray | None = None
 
@@ -39,7 +42,7 @@ class _Node:
 @dataclass
 class _Path:
     node: _Node
-    steps: list[Step] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)  # the replies, without the verdicts
     action: int | None = None  # decided, and not yet carried out; a stop stays here
     call: Call | None = None  # that carries it out
 
@@ -54,6 +57,7 @@ class Move(NamedTuple):
     episode: "PoolEpisode"
     node: _Node
     step: Step | None
+    option: int = 0
 
 
 class PoolEpisode(Episode):
@@ -63,12 +67,14 @@ class PoolEpisode(Episode):
         super().__init__(workflow, question, conditions)
         pool, paths = workflow.pool, conditions.paths or 1
         self.pool, self.estimates, self._choose = pool, workflow.estimates, choose
-        factors = np.ones((1, len(pool.agents)))
+        factors = np.ones((1, len(pool.options)))
         for agent, factor in conditions.price_factors.items():
-            factors[0, pool.index(agent)] = factor
+            factors[0, pool.option_agent == pool.index(agent)] = factor
         budget = math.inf if conditions.budget is None else conditions.budget / pool.cost_unit / paths
         available, weight = pool.without(conditions.unavailable), conditions.cost_weight
-        self._root = _Node(start(pool, np.zeros_like(factors), factors, weight, budget, available, conditions.decline))
+        cut_offs = conditions.cut_offs if isinstance(conditions.cut_offs, bool) else ~pool.without(conditions.cut_offs)
+        unread = np.zeros_like(factors), factors
+        self._root = _Node(start(pool, *unread, weight, budget, available, conditions.decline, cut_offs))
         self._paths = [_Path(self._root) for _ in range(paths)]
 
     def twin(self, choose: Choose) -> Self:
@@ -87,7 +93,8 @@ class PoolEpisode(Episode):
 
     def move(self, call: Call | None = None, step: Step | None = None) -> Move:
         """For `work_out`: the start, or a call's reply."""
-        return Move(self, self._paths[call.path].node if call else self._root, step)
+        path = call and self._paths[call.path]
+        return Move(self, path.node, step, path.action or 0) if path else Move(self, self._root, step)
 
     def next_calls(self) -> list[Call]:
         if self._root.by_words is None:
@@ -107,7 +114,7 @@ class PoolEpisode(Episode):
         action = self._act(state, obs) if action is None else action
 
         def why(masked: int) -> str:  # without `self`, or a finished episode would wait for the garbage collector
-            agents = len(pool.agents)
+            agents = len(pool.options)
             if masked < agents:
                 reasons = barred(pool, state)
                 held = [reason for reason, where in reasons.items() if np.broadcast_to(where, (1, agents))[0, masked]]
@@ -128,44 +135,59 @@ class PoolEpisode(Episode):
 
     def _apply(self, call: Call, step: Step | None) -> None:
         path = self._paths[call.path]
-        path.action = path.call = None
+        option, path.action, path.call = path.action or 0, None, None
         if step is None:
             for other in self._paths:
                 other.node = other.node.copy()
                 other.state.available[0, self.pool.index(call.agent)] = False
             return
-        if step not in path.node.after:
-            path.node.after[step] = _Node(_observed([Move(self, path.node, step)]))
-        path.node = path.node.after[step]
-        path.steps.append(step)
+        if (option, step) not in path.node.after:
+            path.node.after[option, step] = _Node(_observed([Move(self, path.node, step, option)]))
+        path.node = path.node.after[option, step]
+        path.steps += [step] if self.pool.option_check[option] < 0 else []
 
     def _returned(self) -> Step | None:
         steps = [
-            [*path.steps, None][min((path.action or 0) - len(self.pool.agents), len(path.steps))]
+            [*path.steps, None][min((path.action or 0) - len(self.pool.options), len(path.steps))]
             for path in self._paths
         ]
         if len(steps) == 1:
             return steps[0]
-        signatures = [signature(step.answer if step else None, self.pool.extractor) for step in steps]
+        signatures = [self.pool.signature(step.answer if step else None, self.question) for step in steps]
         return steps[winner(self.pool, np.array([signatures], np.uint64))[0]]
 
     def _estimate(self, call: Call) -> float:
-        return float(self._paths[call.path].state.cost[0, self.pool.index(call.agent)]) * self.pool.cost_unit
+        return float((path := self._paths[call.path]).state.cost[0, path.action]) * self.pool.cost_unit
 
     def _call_of(self, index: int) -> Call | None:
         pool, path = self.pool, self._paths[index]
-        if path.action is None or path.action >= len(pool.agents):
+        if path.action is None or path.action >= len(pool.options):
             return None
-        if not pool.readers[path.action]:
-            return Call(pool.agents[path.action], self.question, (), int(path.state.made[0, path.action]), index)
-        read = np.flatnonzero(was_read(pool, path.state, pool.reads_latest[[path.action]]))
-        return Call(pool.agents[path.action], self.question, tuple(path.steps[step] for step in read), 0, index)
+        (agent, cap, _), state, sample = pool.options[path.action], path.state, 0
+        if (check := pool.option_check[path.action]) >= 0:
+            read = state.target[0, [check]]
+        elif pool.reads[agent] == "logged":
+            bits, samples = logged_reads(pool, state, agent)
+            read, sample = np.flatnonzero(bits & step_bits(pool)), samples[0]
+        elif pool.readers[agent]:
+            read = np.flatnonzero(was_read(pool, state, pool.reads_latest[[agent]]))
+        else:
+            read, sample = np.zeros(0, int), state.made[0, agent]
+        steps = tuple(path.steps[step] for step in read)
+        return Call(pool.agents[agent], self.question, steps, int(sample), index, max_tokens=cap)
 
     def _asked(self, agent: str | Call) -> tuple[int, Call]:
         self.pool.index(agent.agent if isinstance(agent, Call) else agent)  # names the agents, after a misspelling
         return super()._asked(agent)
 
+    def _verdict(self, call: Call, reply: str) -> float | None:
+        if self.pool.index(call.agent) not in self.pool.checkers:
+            return None
+        return {"yes": 1.0, "no": 0.0}.get(extract("yes_no", reply) or "")
+
     def _read(self, call: Call, reply: str, answer: str | None) -> str | None:
+        if self.pool.index(call.agent) in self.pool.checkers:
+            return None
         return answer_in(self.pool, call.agent, reply, answer)
 
 
@@ -177,8 +199,8 @@ def work_out(moves: Sequence[Move]) -> None:
     states = [node.state for node in nodes]
     if replies := [move for move in moves if move.step]:
         states.append(after := _observed(replies))
-        for index, (_, node, step) in enumerate(replies):
-            nodes.append(node.after.setdefault(cast(Step, step), _Node(after.only(index))))
+        for index, (_, node, step, option) in enumerate(replies):
+            nodes.append(node.after.setdefault((option, cast(Step, step)), _Node(after.only(index))))
     first, state = moves[0].episode, State.joined(states)
     actions = first._act(state, obs := first.workflow.observe(state))
     for index, node in enumerate(nodes):
@@ -192,7 +214,9 @@ def _read_questions(episodes: Sequence[PoolEpisode]) -> None:
     estimates, questions = episodes[0].estimates, [episode.question for episode in episodes]
     by_words, costs = estimates.of_questions(questions)
     priors = estimates.heads.of_questions(questions, by_words) if estimates.heads else by_words
-    for episode, plain, prior, cost in zip(episodes, by_words, priors, costs, strict=True):
+    for episode, plain, prior, cost in zip(
+        episodes, by_words, *estimates.of_options(episodes[0].pool, priors, costs), strict=True
+    ):
         root = episode._root
         if root.by_words is None:  # twins share it
             root.by_words, root.state.prior[0] = plain, prior
@@ -203,16 +227,27 @@ def _observed(moves: Sequence[Move]) -> State:
     pool, estimates = moves[0].episode.pool, moves[0].episode.estimates
     steps = [cast(Step, move.step) for move in moves]
     state, evidence = State.joined(move.node.state for move in moves), np.zeros(len(moves))
-    agent = np.array([pool.index(step.agent) for step in steps])
+    option = np.array([move.option for move in moves])
+    agent = pool.option_agent[option]
     if read := [index for index, step in enumerate(steps) if step.answer]:
         questions = [moves[index].episode.question for index in read]
         texts, answers = [steps[index].written for index in read], [steps[index].answer or "" for index in read]
         prior = np.array([moves[index].episode._root.by_words for index in read])[np.arange(len(read)), agent[read]]
         logits = estimates.of_replies(texts, answers, agent[read], prior, questions, np.arange(len(read)))
         evidence[read] = estimates.heads.of_replies(questions, texts, logits) if estimates.heads else logits
-    signed = np.array([signature(step.answer, pool.extractor) for step in steps], np.uint64)
-    paid = np.array([step.cost / pool.cost_unit for step in steps])
-    add_reply(pool, state, agent, signed, estimates.skill[agent], evidence, paid)
+    tokens = np.array([np.nan if step.output_tokens is None else step.output_tokens for step in steps])
+    results = Results(
+        option,
+        np.array([step.cost / pool.cost_unit for step in steps]),
+        np.array(
+            [pool.signature(step.answer, move.episode.question) for step, move in zip(steps, moves, strict=True)],
+            np.uint64,
+        ),
+        estimates.with_tokens(evidence, agent, tokens),
+        np.array([step.cut_off and not step.answer for step in steps]) & (pool.option_cap[option] < np.inf),
+        np.array([0.5 if step.verdict is None else step.verdict for step in steps]),
+    )
+    advance(pool, estimates, state, results)
     return state
 
 

@@ -1,14 +1,16 @@
-"""What the policy sees of a pool's episodes: a context, and a row of features for each action.
+"""What the policy observes of a pool's episodes: a context, and a row of features for each action.
 
 Stored routers hold weights for these, so a change here is a change of the router format.
 """
 
 import numpy as np
 
-from ...policy.belief import agreement, answer_features
+from ...policy.belief import agreement, beliefs
 from ...policy.estimates import MAX_LOGIT, Estimates, sigmoid
 from ...policy.network import Layout, Observation, best_action
-from .state import Pool, State, legal
+from .masks import legal
+from .pool import Pool
+from .state import State
 
 _OVERALL = (
     "log weight",
@@ -24,55 +26,100 @@ _OVERALL = (
 )
 # For a call, `chance` is the agent's estimate on this question; for an answer, it is the belief in it.
 _ROW = ("call", "leader", "chance", "logit", "above leader", "charge", "log charge", "called")
+# Only pools with cut-offs, or with checkers, have these.
+_CUT_CONTEXT, _CUT_ROW = ("cut-offs are on", "replies cut off"), ("capped",)
+_CHECK_CONTEXT = ("checks", "leader's support", "leader's checks", "draft's support", "draft's checks", "draft leads")
+_CHECK_ROW = ("check", "target's doubt", "target's support", "target's checks", "checker's record")
 _NO_ANSWER = -MAX_LOGIT - 1  # below the logit of any answer
 
 
 def layout(pool: Pool) -> Layout:
     recent = [f"stance {age + 1} back" for age in range(pool.last_k)]
-    return Layout((*_OVERALL, *recent, *(f"can call {agent}" for agent in pool.agents)), _ROW, pool.actions)
+    context = (*_OVERALL, *recent, *(f"can call {agent}" for agent in pool.agents))
+    cuts, checks = bool(pool.cut_offs), bool(pool.checkers)
+    return Layout(
+        context + _CUT_CONTEXT * cuts + _CHECK_CONTEXT * checks,
+        _ROW + _CUT_ROW * cuts + _CHECK_ROW * checks,
+        pool.actions,
+    )
 
 
 def observe(pool: Pool, estimates: Estimates, state: State) -> Observation:
-    episodes, agents = len(state), len(pool.agents)
+    episodes, agents, options = len(state), len(pool.agents), len(pool.options)
     each, mask, agrees = np.arange(episodes), legal(pool, state), agreement(pool, state)
-    tally = answer_features(pool, state.vote, state.step, agrees)
-    belief = (estimates.belief @ tally.reshape(len(tally), -1)).reshape(episodes, -1)
+    belief = beliefs(pool, estimates, state, agrees)
 
-    rows = np.zeros((len(_ROW), *mask.shape), np.float32)
-    call, leads, chance, logit, above, charge, log_charge, called = rows
-    logit[:, :agents] = state.prior
-    logit[:, agents:] = _NO_ANSWER
-    np.copyto(logit[:, agents:-1], np.minimum(np.maximum(belief, -MAX_LOGIT), MAX_LOGIT), where=mask[:, agents:-1])
+    more = len(_CUT_ROW) * bool(pool.cut_offs) + len(_CHECK_ROW) * bool(pool.checkers)
+    rows = np.zeros((len(_ROW) + more, *mask.shape), np.float32)
+    call, leads, chance, logit, above, charge, log_charge, called = rows[: len(_ROW)]
+    logit[:, :options] = state.prior
+    logit[:, options:] = _NO_ANSWER
+    np.copyto(logit[:, options:-1], np.minimum(np.maximum(belief, -MAX_LOGIT), MAX_LOGIT), where=mask[:, options:-1])
     chance[:] = sigmoid(logit)
     logit *= 1 / 3
-    leader = logit[:, agents:-1].argmax(1)
-    at_leader = each, agents + leader
-    best, votes = chance[at_leader], tally[0, each, leader]
+    leader = logit[:, options:-1].argmax(1)
+    at_leader = each, options + leader
+    best, votes = chance[at_leader], agrees[each, leader].sum(1)
     np.subtract(chance, best[:, None], out=above)
     leads[at_leader] = 1
-    call[:, :agents] = 1
-    charged = charge[:, :agents] = np.minimum(4 * state.weight[:, None] * state.cost, 8)
-    log_charge[:, :agents] = 0.5 * np.log(charged + 4e-4) + 1.3
-    called[:, :agents] = state.made
+    call[:, :options] = 1
+    charged = charge[:, :options] = np.minimum(4 * state.weight[:, None] * state.cost, 8)
+    log_charge[:, :options] = 0.5 * np.log(charged + 4e-4) + 1.3
+    called[:, :options] = _count(pool, state.made if options == agents else state.made[:, pool.option_agent])
 
-    context = np.empty((len(_OVERALL) + pool.last_k + agents, episodes), np.float32)
-    context[: len(_OVERALL)] = (
+    answerers = list(pool.answerers) if pool.checkers else slice(agents)
+    back = state.step - np.arange(1, pool.last_k + 1)[:, None]
+    context = [
         np.log(state.weight + 1e-6) * 0.8 + 2.4,
         0.5 / (0.5 + state.budget),
         state.step == 0,
-        state.step / 3,
-        state.prior @ np.full(agents, 2 / 3 / agents, np.float32),
+        _count(pool, state.step) / 3,
+        state.prior[:, answerers] @ np.full(len(pool.answerers), 2 / 3 / len(pool.answerers), np.float32),
         2 * best,
         2 * logit[at_leader] * (votes > 0),
-        2 * (chance - leads)[:, agents:].max(1),
-        votes / 2,
-        (state.step - votes) / 2,
-    )
-    # A step's stance is positive if it gave the leading answer, and negative if it gave another or none.
-    back = state.step - np.arange(1, pool.last_k + 1)[:, None]
-    context[len(_OVERALL) : -agents] = (agrees[each, leader, np.maximum(back, 0)] - 0.5) * (back >= 0)
-    context[-agents:] = mask[:, :agents].T - 1.0
-    return Observation(context.T, rows.transpose(1, 0, 2), mask)
+        2 * (chance - leads)[:, options:].max(1),
+        _count(pool, votes) / 2,
+        _count(pool, state.step - votes) / 2,
+        # A step's stance is positive if it gave the leading answer, and negative if it gave another or none.
+        *(agrees[each, leader, np.maximum(back, 0)] - 0.5) * (back >= 0),
+        *mask[:, :agents].T - 1.0,
+    ]
+    if pool.cut_offs:
+        context += [mask[:, pool.capped].any(1), state.cut]
+        rows[len(_ROW), :, pool.capped] = 1
+    if pool.checkers:
+        context += _of_checks(pool, estimates, state, agrees[each, leader], belief, rows)
+    return Observation(np.array(context, np.float32).T, rows.transpose(1, 0, 2), mask)
+
+
+def _count(pool: Pool, counts: np.ndarray) -> np.ndarray:
+    """In a pool with checkers, whose episodes are long, large counts are drawn together."""
+    return 2 * np.log1p(counts, dtype=np.float32) if pool.checkers else counts
+
+
+def _of_checks(
+    pool: Pool, estimates: Estimates, state: State, leading: np.ndarray, belief: np.ndarray, rows: np.ndarray
+) -> list[np.ndarray]:
+    """Fill in the rows of the checkers' calls, and return the context. `leading` marks the leader's steps."""
+    each, support = np.arange(len(state)), estimates.support(state.verdict)
+    checked = np.log1p((~np.isnan(state.verdict)).sum(2, dtype=np.float32))
+    at = each[:, None], state.target
+    chance = sigmoid(belief[at].clip(-MAX_LOGIT, MAX_LOGIT))
+    record = np.tile(estimates.verdicts[0] - estimates.verdicts[1], 3) / 2
+    rows[2:5, :, pool.checks] = 0  # a checker has no chance of its own
+    for row, values in zip(
+        rows[-len(_CHECK_ROW) :], (1, 4 * chance * (1 - chance), support[at] / 2, checked[at], record), strict=True
+    ):
+        row[:, pool.checks] = values
+    votes, drafted = leading.sum(1).clip(1), state.draft >= 0
+    return [
+        np.log1p(state.checks) / 2,
+        np.vecdot(support, leading) / votes,
+        np.vecdot(checked, leading) / np.sqrt(votes),
+        support[each, state.draft] * drafted,
+        checked[each, state.draft] * drafted,
+        leading[each, state.draft],
+    ]
 
 
 def leading_action(obs: Observation) -> np.ndarray:

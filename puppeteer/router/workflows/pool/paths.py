@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .state import Pool, agree
+from .pool import Pool
+from .state import agree
 
 MAX_PATHS = 16
 
@@ -15,8 +16,9 @@ def branch(pool: Pool, mask: np.ndarray, paths: int, choose: Callable[[int, np.n
     for path in range(paths):
         actions.append(choose(path, mask))
         mask = mask.copy()
-        mask[np.arange(len(mask)), actions[-1]] = actions[-1] >= len(pool.agents)
-        mask[:, -1] |= ~mask.any(1)  # a path that finds no agent left ends with no answer
+        calling = np.flatnonzero(actions[-1] < len(pool.options))
+        mask[calling, : len(pool.options)] &= pool.option_agent != pool.option_agent[actions[-1][calling], None]
+        mask[:, -1] |= ~mask.any(1)
     return np.stack(actions, 1)
 
 

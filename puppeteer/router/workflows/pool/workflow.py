@@ -16,7 +16,8 @@ from .cascade import Cascade
 from .episode import PoolEpisode
 from .features import layout, observe
 from .paths import MAX_PATHS
-from .state import Pool, State
+from .pool import Pool
+from .state import State
 
 
 @dataclass(frozen=True, eq=False)
