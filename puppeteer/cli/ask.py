@@ -29,7 +29,7 @@ class Settings(Section):
     question: str
     """Taken as typed."""
     cost_weight: NonNegativeFloat | None = None
-    """The quality that one cost unit is worth; 0.05 by default."""
+    """The quality that one cost unit is worth. By default it is the weight that the router's report recommends."""
     spend: NonNegativeFloat | None = None
     """In place of cost_weight: the mean spend per question to aim at, in the prices' unit."""
     quality: Annotated[float, Field(ge=0, le=1)] | None = None

@@ -127,6 +127,8 @@ class EnvSpec(Section):
     workflow: WorkflowSpec = WorkflowSpec()
     pipeline: PipelineSpec | None = None  # written as `workflow`, with any kind but pool
     cluster: ClusterSpec | None = None
+    # It names the prices' unit in reports. It changes no run, so it is left out of what identifies one.
+    currency: Annotated[str, Field(min_length=1, max_length=16)] | None = Field(None, exclude=True)
 
     def tool(self, name: str) -> ToolSpec:
         return {"python": PythonSpec(), **self.tools}[name]

@@ -23,7 +23,7 @@ from .storage import pack, read_router, write_router
 from .workflows.loading import contents_of, restore_workflow
 from .workflows.protocol import Choose, Conditions, Workflow
 
-DEFAULT_WEIGHT = 0.05
+DEFAULT_WEIGHT = 0.05  # of a router that has no recommended weight
 
 W = TypeVar("W", bound=Workflow)
 
@@ -35,6 +35,7 @@ class Router(Generic[W]):
     workflow: W = field(repr=False)
     network: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)  # empty for a fixed policy
     weight_range: tuple[float, float] = (0.0, 1e6)  # of the cost weights that it was trained for
+    recommended_weight: float | None = None  # chosen in training, and used wherever no cost weight is given
     # Rows of cost weight, quality and mean spend in the prices' unit, on tasks that it was not trained on.
     curve: tuple[tuple[float, float, float], ...] = field(default=(), repr=False)
     curve_with_cut_offs: tuple[tuple[float, float, float], ...] = field(default=(), repr=False)  # if it has any
@@ -86,7 +87,7 @@ class Router(Generic[W]):
 
         Args:
             question: The task, as the agents are to get it: text, a list of messages, or a `Question`.
-            cost_weight: The quality, from 0 to 1, that one cost unit is worth.
+            cost_weight: The quality, from 0 to 1, that one cost unit is worth. By default it is the recommended weight.
             budget: In the prices' unit. No agent is called whose estimated cost is above what is left.
             unavailable: Agents not to call.
             price_factors: Agents' prices, as multiples of those in training.
@@ -167,7 +168,7 @@ class Router(Generic[W]):
         """A weight below the trained range counts as the lowest. One above it is refused, as it would overspend."""
         low, high = self.weight_range
         if weight is None:
-            return min(max(DEFAULT_WEIGHT, low), high)
+            return min(max(DEFAULT_WEIGHT if self.recommended_weight is None else self.recommended_weight, low), high)
         if not isinstance(weight, int | float | np.number) or not 0 <= weight <= high * (1 + 1e-6):
             raise PuppeteerError(
                 f"the cost weight is {weight!r}, but this router was trained for {low:g} to {high:g}; "
@@ -252,7 +253,7 @@ class Router(Generic[W]):
         )
 
 
-_STORED = ("weight_range", "curve", "curve_with_cut_offs", "curve_tasks", "command", "prices")
+_STORED = ("weight_range", "recommended_weight", "curve", "curve_with_cut_offs", "curve_tasks", "command", "prices")
 
 
 def _with_tuples(value: Any) -> Any:

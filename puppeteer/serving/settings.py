@@ -23,7 +23,7 @@ class ServeSettings(Section):
     api_key_env: Variable | None = None
     """The environment variable that holds the key which clients must send."""
     cost_weight: NonNegativeFloat | None = None
-    """For requests that give none; 0.05 by default."""
+    """For requests that give none. By default it is the weight that the router's report recommends."""
     budget: NonNegativeFloat | None = None
     """The most that one request may cost, in the prices' unit. A request can lower it, but not raise it."""
     decline: bool = False
