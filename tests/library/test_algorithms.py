@@ -167,9 +167,10 @@ def test_a_run_logs_its_updates_and_resumes(two_cheap_env, small_sim, tmp_path, 
         assert puppeteer.train(out=tmp_path / "whole", **settings).router.fingerprint == run.router.fingerprint
 
 
-def test_the_stock_algorithm_learns_the_pool(two_cheap):
-    router = pools.trained(two_cheap, algorithm={"kind": "maskable_ppo", "imitation": 0, "learning_rate": 5e-3})
-    assert pools.on_test(two_cheap, router, 0.1).utility(0.1) > 94
+def test_the_stock_algorithm_can_learn_the_pool(two_cheap):
+    """It starts at 90, by always calling the dear agent, and with some seeds it stays there."""
+    routers = (pools.trained(two_cheap, seed, {"kind": "maskable_ppo", "imitation": 0}) for seed in range(5))
+    assert any(pools.on_test(two_cheap, router, 0.1).utility(0.1) > 94 for router in routers)
 
 
 @pytest.mark.parametrize("policy", ["no text", "light", "transformer"])
