@@ -1,12 +1,17 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from puppeteer.router.answers.extraction import signature
 from puppeteer.router.policy.belief import agreement, answer_features
 from puppeteer.router.workflows.pool import state as workflow
+from puppeteer.router.workflows.pool.masks import legal
 from puppeteer.router.workflows.pool.paths import branch, winner
 from puppeteer.router.workflows.pool.pool import Pool
+from puppeteer.router.workflows.pool.transition import Results, advance
 
+SKILLED = SimpleNamespace(skill=np.ones(3))
 PLAIN = Pool(("a", "b", "c"), ("task",) * 3, (1, 2, 1), max_steps=3)
 READING = Pool(("a", "critic", "closer"), ("task", "latest", "steps"), (4, 3, 1), last_k=2, depth=2)
 
@@ -15,12 +20,13 @@ def after(pool, *steps, **conditions):
     state = workflow.start(pool, np.zeros((1, 3)), np.array([[1, 2, 4]]), 0.1, **{"decline": True} | conditions)
     for agent, answer in steps:
         signed = np.array([signature(answer, pool.extractor)], np.uint64)
-        workflow.add_reply(pool, state, np.array([pool.index(agent)]), signed, np.ones(1), np.ones(1), np.array([1.5]))
+        option, one = np.array([pool.index(agent)]), np.ones(1)
+        advance(pool, SKILLED, state, Results(option, 1.5 * one, signed, one, np.zeros(1, bool), one))
     return state
 
 
 def allowed(pool, *steps, **conditions):
-    mask = workflow.legal(pool, after(pool, *steps, **conditions))[0]
+    mask = legal(pool, after(pool, *steps, **conditions))[0]
     return [action.removeprefix("call ").replace("answer of step ", "") for action in np.array(pool.actions)[mask]]
 
 
@@ -75,7 +81,7 @@ def test_unless_it_may_decline_an_episode_ends_without_an_answer_only_when_it_ha
 
 @pytest.mark.parametrize("decline", [False, True])
 def test_paths_start_with_different_agents_until_none_is_left(decline):
-    first = branch(PLAIN, workflow.legal(PLAIN, after(PLAIN, decline=decline)), 5, lambda _, mask: mask.argmax(1))
+    first = branch(PLAIN, legal(PLAIN, after(PLAIN, decline=decline)), 5, lambda _, mask: mask.argmax(1))
     assert first.tolist() == [[0, 1, 2, 6, 6]]
 
 

@@ -116,13 +116,32 @@ def test_a_router_that_cannot_read_an_answer_says_so(router, change):
 def test_a_spend_or_a_quality_becomes_a_weight(router):
     router = replace(router, curve=((0.01, 0.9, 8.0), (0.04, 0.8, 4.0), (0.16, 0.6, 1.0)))
     assert router.weight_for(spend=6) == pytest.approx(0.02)
-    assert router.weight_for(quality=0.7) == pytest.approx(0.08)
+    assert router.weight_for(quality=0.7, confidence=0.5) == pytest.approx(0.08)
     assert router.weight_for(spend=100) == pytest.approx(0.01)
     assert router.weight_for(quality=0.1) == pytest.approx(0.16)
     with pytest.raises(PuppeteerError, match="least that this router spends is 1"):
         router.weight_for(spend=0.5)
     with pytest.raises(PuppeteerError, match=r"best quality that this router reaches is 0\.900"):
         router.weight_for(quality=0.95)
+
+
+def test_a_quality_is_promised_only_with_room_for_the_noise_of_validation(router):
+    """On 100 tasks, 0.8 has a variance of 1.5 × (0.16 + 0.01) / 100, and 1.2816 deviations less is 0.7353."""
+    router = replace(router, curve=((0.01, 0.9, 8.0), (0.04, 0.8, 4.0), (0.16, 0.6, 1.0)), curve_tasks=100)
+    assert router.weight_for(quality=0.7353) == pytest.approx(0.04, rel=1e-3)
+    assert replace(router, curve_tasks=10**9).weight_for(quality=0.8) == pytest.approx(0.04, rel=1e-3)
+    with pytest.raises(PuppeteerError, match=r"cannot promise a quality of 0\.86.*promises 0\.850"):
+        router.weight_for(quality=0.86)
+    with pytest.raises(PuppeteerError, match="confidence must be"):
+        router.weight_for(quality=0.7, confidence=1)
+
+
+def test_a_target_is_aimed_at_by_the_curve_that_the_caller_will_get(router):
+    router = replace(router, curve=((0.01, 0.9, 8.0), (0.04, 0.8, 4.0)))
+    assert router.weight_for(spend=4, cut_offs=True) == pytest.approx(0.04)
+    router = replace(router, curve_with_cut_offs=((0.01, 0.9, 4.0), (0.04, 0.8, 2.0)))
+    assert router.weight_for(spend=4) == pytest.approx(0.04)
+    assert router.weight_for(spend=4, cut_offs=True) == pytest.approx(0.01)
 
 
 def test_a_saved_router_comes_back_whole_and_runs_without_torch(router, tmp_path):
