@@ -1,4 +1,5 @@
 import logging
+import math
 import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -25,22 +26,31 @@ class Settings(Section):
 
 
 def run(settings: Settings) -> None:
+    from puppeteer.cli.check_live import live_outlook
     from puppeteer.pool.checking import cautions, checked_environment, missing_keys, sandbox_faults
     from puppeteer.pool.mistakes import listing
     from puppeteer.recording.estimate import estimate_recording
     from puppeteer.recording.headroom import measure_headroom
     from puppeteer.recording.outcomes import mistakes_in_logs
     from puppeteer.recording.replay import read_recorded
+    from puppeteer.training.live_plan import LivePlan, is_deep, shallow
+    from puppeteer.training.settings import Online
 
     env = checked_environment(settings.env, mistakes_in_logs)
     file, argument = env.folder / "env.yaml", shlex.quote(f"env={settings.env}")
     if env.recording_path.exists() and (size := env.recording_path.stat().st_size) > SLOW_TO_READ:
         log.info("Reading and scoring %.0f MB of recorded calls", size / 1e6)
-    estimate = estimate_recording(env) if env.spec.tasks and not env.simulated else None
+    makes_calls = env.spec.tasks and not env.simulated
+    plan = LivePlan(env, Online()) if makes_calls and is_deep(env) else None
+    too_deep = plan is not None and plan.steps_per_task == math.inf
+    estimate = estimate_recording(env) if makes_calls and not too_deep else None
+    pilot = estimate_recording(plan.pilot) if plan else None
+    live = live_outlook(plan, pilot, estimate, argument, _amount) if plan and pilot else []
+    to_make = pilot if live else estimate if estimate and estimate.left else None
     recorded = (env.spec.outcomes or env.recording_path.exists()) and not env.spec.pipeline
-    headroom = measure_headroom(read_recorded(env)) if recorded else None
+    headroom = measure_headroom(read_recorded(shallow(env) if too_deep else env)) if recorded else None
     judged = headroom if headroom and headroom.tasks >= FEW_TASKS else None
-    keys = missing_keys(dict(env.spec)) if estimate and estimate.left else []
+    keys = missing_keys(dict(env.spec)) if to_make else []
     paragraphs = [
         [f"{file} is valid{', apart from its keys' if keys else ''}.", *(f"Note: {note}." for note in cautions(env))],
         list(_roles(env, argument)),
@@ -48,11 +58,11 @@ def run(settings: Settings) -> None:
         list(_checkers(env, headroom)) if headroom and headroom.checkers else [],
         list(_verdict(env, judged)) if judged else [],
         list(_passengers(env, judged)) if judged else [],
-        list(_outlook(estimate)) if estimate else [],
-        list(_next(env, estimate, judged, argument)),
+        list(_outlook(estimate)) if estimate and not live else [],
+        live or list(_next(env, estimate, judged, argument)),
     ]
     print("\n\n".join("\n".join(lines) for lines in paragraphs if lines), flush=True)
-    if faults := keys + (sandbox_faults(env, estimate.calls) if estimate and estimate.left else []):
+    if faults := keys + (sandbox_faults(env, to_make.calls) if to_make else []):
         raise PuppeteerError(listing(file, faults))
 
 
