@@ -7,9 +7,9 @@ from puppeteer.schema import Section
 
 class Settings(Section):
     table: Path
-    """One row per call: CSV, TSV, JSON Lines (each also as .gz), Parquet or .xlsx."""
+    """A file, folder or pattern: tables with a row per call, or logs of Inspect, lm-eval, LiteLLM or OpenAI Batch."""
     out: Path
-    """The environment's folder."""
+    """The environment's folder. One that exists is added to."""
     grader: str | None = None
     """How answers are read and scored; by default, the one that fits the gold answers."""
     agent: str | None = None

@@ -21,9 +21,15 @@ def usual_calls(calls: pl.DataFrame) -> dict[str, int]:
     return dict(counts.group_by("agent").agg(usual).rows())
 
 
+def place() -> pl.Expr:
+    """A call's place among those of its task and agent that are left, from 0."""
+    return pl.col("sample").rank("ordinal").over("task_id", "agent") - 1
+
+
 def replayable(calls: pl.DataFrame, most: Mapping[str, int]) -> pl.DataFrame:
-    """The first `most[agent]` calls on each task, less those that read a call that is left out. Adds `level`."""
-    calls = calls.filter(pl.col("sample") < pl.col("agent").replace_strict(most, default=0, return_dtype=pl.Int64))
+    """The first `most[agent]` scored calls on each task, less those that read one that is left out. Adds `level`."""
+    calls = calls.drop_nulls("score")
+    calls = calls.filter(place() < pl.col("agent").replace_strict(most, default=0, return_dtype=pl.Int64))
     return calls.with_columns(level=levels(rows_read(calls))).drop_nulls("level")
 
 
@@ -43,6 +49,7 @@ def priced(env: Environment, calls: pl.DataFrame) -> pl.DataFrame:
         rows, price = calls.filter(agent=name), env.spec.models[agent.model or ""].price
         if rows.is_empty():
             reason = ", or none whose drafts are by the agents listed here" if agent.reads == "logged" else ""
+            reason += ", or none with a score; import scores or gold answers for them, or remove the agent"
             raise PuppeteerError(f"{file}: the imported calls have none by the agent {name}{reason}")
         if price is None and rows["cost"].has_nulls():
             raise PuppeteerError(

@@ -9,6 +9,7 @@ import polars as pl
 from puppeteer.pool.spec import suggestion
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.files import replacing
+from puppeteer.router.messages import FIELDS
 
 FORMAT_VERSION = 2
 _VERSION_KEY = "puppeteer_format"
@@ -23,7 +24,7 @@ SCHEMA = pl.Schema(
         "sample": pl.Int32(),  # 0, 1, 2 ... within a task and agent, without gaps
         "response": pl.String(),
         "answer": pl.String(),  # canonical; null if the reply has none
-        "score": pl.Float64(),
+        "score": pl.Float64(),  # null while the call has no label
         "cost": pl.Float64(),  # null where the tokens and the model's price give it
         "prompt_tokens": pl.Float64(),
         "completion_tokens": pl.Float64(),
@@ -32,10 +33,15 @@ SCHEMA = pl.Schema(
         "reads": READS,  # the calls of the same task that this one read, oldest first
         "verdict": pl.Float64(),  # a checker's opinion of the one call that it read; its score is 0
         "seconds": pl.Float64(),
+        "gold": pl.String(),  # as the log gave it, or null
+        "call_id": pl.String(),  # the log's own name for the call, or null
+        # JSON text in OpenAI's shapes. A plain question has none; otherwise `question` is what the user wrote.
+        **dict.fromkeys((*FIELDS, "tool_calls"), pl.String()),
     }
 )
 _ADDED_IN_FORMAT_2 = {"estimated_tokens": pl.lit(False), "reads": pl.lit([], READS)} | {
-    name: pl.lit(None, SCHEMA[name]) for name in ("group", "verdict", "seconds")
+    name: pl.lit(None, SCHEMA[name])
+    for name in ("group", "verdict", "seconds", "gold", "call_id", *FIELDS, "tool_calls")
 }
 
 

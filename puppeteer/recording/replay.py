@@ -14,7 +14,7 @@ from puppeteer.pool.agents import Agent, load_agents
 from puppeteer.pool.backends import backend_terms
 from puppeteer.pool.environment import Environment
 from puppeteer.recording.branches import Branch, walk
-from puppeteer.recording.logged_steps import covered_tasks, output_price, priced, replayable
+from puppeteer.recording.logged_steps import covered_tasks, output_price, place, priced, replayable
 from puppeteer.recording.outcomes import read_outcomes, rows_read
 from puppeteer.recording.store import Store
 from puppeteer.router import Step
@@ -84,7 +84,7 @@ def _from_logs(env: Environment) -> Recorded:
     most = {name: agent.calls for name, agent in env.spec.agents.items()}
     logs = priced(env, replayable(logs, most)).sort("task", "level", "agent_index", "sample")
     steps = logs.with_columns(
-        agent="agent_index", read=rows_read(logs), text="response", output_tokens="completion_tokens"
+        agent="agent_index", sample=place(), read=rows_read(logs), text="response", output_tokens="completion_tokens"
     )
     calls = dict(logs.group_by("agent", "task").len().group_by("agent").agg(pl.col("len").max()).rows())
     return Recorded(

@@ -201,21 +201,10 @@ def test_importing_again_keeps_the_users_edits(run, tmp_path):
     assert "give a price" not in str(summary)
 
 
-@pytest.mark.parametrize(
-    ("text", "settings"), [(CLEAN.replace("0.001", "2"), {}), (CLEAN, {"prices": {"small": {"input": 1}}})]
-)
-def test_a_different_environment_is_not_overwritten(run, tmp_path, text, settings):
-    run(CLEAN)
-    before = {file: file.read_bytes() for file in (tmp_path / "env").iterdir()}
-    with pytest.raises(PuppeteerError, match="already holds a different environment"):
-        run(text, **settings)
-    assert {file: file.read_bytes() for file in (tmp_path / "env").iterdir()} == before
-
-
 @pytest.mark.parametrize("name", ["env.yaml", OUTCOMES_FILE])
 def test_a_users_own_file_is_not_overwritten(tmp_path, name):
     (tmp_path / name).write_text("mine")
-    with pytest.raises(PuppeteerError, match="already holds"):
+    with pytest.raises(PuppeteerError, match=r"already holds|env\.yaml: it must have"):
         import_calls(logs(2), tmp_path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
 
@@ -239,7 +228,6 @@ SCORED = "question,agent,response,score,cost\n"
         (f'{CLEAN}Q,small,1,1,"1,250"', {}, "row 4: .* thousands or decimals"),
         (f"{CLEAN}Q,,1,1,1", {}, "row 4: agent is empty"),
         (f"{CLEAN}Q,Small,1,1,1", {}, 'row 4: the agent "Small" is "small" in an earlier row'),
-        (f"{CLEAN}Q,small,1,,1", {}, "row 4: gold and score are empty"),
         (f"{CLEAN}Q,small,1,1,1\nR,small,1,1,1\nS,small,1,n/a,1", {}, 'row 6: gold is "n/a"'),
         (f"{CLEAN}Half of 5?,small,1,3,1", {}, 'row 4: gold is "3", but row 2 gives the same task another'),
         (f"task_id,{HEADER}1,Q,a,1,1,1\n1,R,b,1,1,1", {}, 'row 3: task_id "1" has another question in row 2'),
@@ -251,7 +239,7 @@ SCORED = "question,agent,response,score,cost\n"
         (CLEAN, {"grader": "nmber"}, 'unknown grader "nmber"'),
         (CLEAN, {"prices": {"smal": {"input": 1}}}, 'no agent is called "smal"'),
         (CLEAN, {"prices": {"small": {"input": -1}}}, "greater than or equal to 0"),
-        ("question,agent,answer\nQ,a,1", {}, 'needs a column "gold" .* and "cost"'),
+        ("question,agent,answer\nQ,a,1", {}, 'needs a column "cost".*cost: YOUR_COLUMN'),
         ("question,model,response,gold\nQ,a,1,1", {}, r"unless agent=NAME .*\{agent: model\}"),
         (CLEAN, {"agent": "small"}, "leave out agent=small"),
         (f"{SCORED}Q,a,So 7.,1,1\nQ,a,So 7.,false,1", {}, "row 3: score is 0, but row 2 gives 1 to the same reply"),

@@ -94,7 +94,7 @@ def test_mistakes_are_named_with_their_row(run, tmp_path, at, change, message):
 def test_leaving_out_a_draft_leaves_out_all_that_followed_from_it(run, tmp_path):
     run([*calls(), row("revise", 1, '[["draft", 3]]')])
     recorded = edit(tmp_path / "env", lambda agents: agents["draft"].update(calls=1))
-    assert recorded.steps.select("agent", "sample", "read").rows() == [(2, 0, []), (0, 1, [0]), (1, 1, [0])]
+    assert recorded.steps.select("agent", "sample", "read").rows() == [(2, 0, []), (0, 0, [0]), (1, 0, [0])]
     assert recorded.calls == (1, 1, 1)
     with pytest.raises(PuppeteerError, match="none by the agent check, or none whose drafts"):
         edit(tmp_path / "env", lambda agents: agents.pop("draft"))

@@ -24,7 +24,7 @@ def with_reads(table: Table) -> Table:
     table = table.having(reads=named["named"].fill_null([]))
     if not parsed.list.len().sum():
         return table
-    cells = table.cells.select("row", "task_id", "reads").join(_renumbered(table), "row", "left", maintain_order="left")
+    cells = table.cells.select("row").join(_renumbered(table), "row", "left", maintain_order="left")
     table = table.having(reads=cells["renumbered"].fill_null([]))
     table.having(level=levels(rows_read(table.cells))).refuse(
         pl.col("level").is_null(),

@@ -1,5 +1,6 @@
 """The answer and score of each logged call, and the grader to use where none is named."""
 
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from functools import partial
 import polars as pl
 
 from puppeteer.graders.scores import SCORES
+from puppeteer.pool.spec import OutcomesSpec
 from puppeteer.recording.importers.reads import helper_agents
 from puppeteer.recording.importers.rows import check_answers
 from puppeteer.router.answers.extraction import canonical, extract
@@ -21,6 +23,7 @@ from puppeteer.tasks.tables import Table, quoted
 _NEARLY_ALL = 0.95
 _FEW_REPLIES = 10  # too few to tell that an agent's replies cannot be read
 _EVIDENCE = 2000  # rows that a choice of extractor is tried on
+_WAITING = pl.col("score").is_null() & pl.col("gold").is_not_null()  # to be graded
 _GOLD_SHAPES = {
     "number": re.compile(rf"(?s:.*####\s*)?[(−]?(?!-?0\d){NUMBER.pattern}(?:\s\d{{3}})*(?:[.,]\d+)?\s?[%€)]?"),
     "yes_no": re.compile(r"yes|no|true|false", re.I),
@@ -37,8 +40,13 @@ class Scored:
     notes: list[str]
 
 
-def score_calls(table: Table, grader: str | None, has_answers: bool, decimal_commas: bool) -> Scored:
-    """A row's own score stands; one without is graded against its task's gold answer."""
+def score_calls(
+    table: Table, grader: str | None, has_answers: bool, decimal_commas: bool, settled: OutcomesSpec | None
+) -> Scored:
+    """A row's own score stands; one without is graded against its task's gold answer, or else stays without.
+
+    `settled` says how the environment's earlier answers were read.
+    """
     if grader is not None and grader not in ANSWER_KINDS:
         raise PuppeteerError(f'unknown grader "{grader}"; choose from {", ".join(ANSWER_KINDS)}')
     table = numbers(table, "score", decimal_commas, "give a number from 0 to 1, or true or false", most=1)
@@ -46,28 +54,43 @@ def score_calls(table: Table, grader: str | None, has_answers: bool, decimal_com
     table = table.having(pl.col("gold").fill_null(pl.col("gold").drop_nulls().first().over("task_id")))
     helpers = helper_agents(table.cells)
     unlabelled = pl.col("score").is_null() & pl.col("gold").is_null()
-    silent = pl.col("verdict").is_not_null() | (pl.col("agent").is_in(helpers) & unlabelled.all().over("agent"))
+    only_helps = pl.col("agent").is_in(helpers) & unlabelled.all().over("agent") & ~unlabelled.all()
+    silent = pl.col("verdict").is_not_null() | only_helps
     answerless = table.cells.filter(silent).with_columns(answer=pl.lit(None, pl.String), score=0.0)
     table = replace(table, cells=table.cells.filter(~silent))
-    table.refuse(unlabelled, lambda _: "gold and score are empty; fill in one")
     _refuse_conflicting_scores(table)
-    named, graded = grader, table.cells["score"].has_nulls()
+    named, graded = grader, table.cells.select(_WAITING.any()).item()
     grader = named or _grader_for(table.cells["gold"])
     if not (named or graded or grader in _GOLD_SHAPES):
         grader = None  # the gold texts were a judge's references, for all we know
-    extractor = ANSWER_KINDS[grader] if grader else None if has_answers else _extractor_for(table.cells)
+    extractor = (
+        ANSWER_KINDS[grader] if grader else None if has_answers else None if settled else _extractor_for(table.cells)
+    )
+    if settled and extractor != settled.extractor:
+        if named:
+            raise PuppeteerError(
+                f"this is a different environment, whose answers are read as {settled.extractor or 'given'}; leave "
+                f"out grader={named}, or choose another out"
+            )
+        extractor = settled.extractor
+        grader = _grader_of(extractor) or grader
     if extractor == "number":
         table = numeric_answers(table, ["gold", "answer"], decimal_commas)
-    read = partial(canonical, extractor) if has_answers else partial(extract, extractor or "text")
-    table = table.having(answer=_each(read, table.cells["answer" if has_answers else "response"]))
+    if has_answers:
+        table = table.having(answer=_each(partial(canonical, extractor), table.cells["answer"]))
+    else:
+        table = replace(table, cells=read_answers(table.cells, extractor))
     if table.cells["answer"].is_null().all():
         source = "the column answer is empty" if has_answers else f"no response holds a {extractor} answer"
         raise PuppeteerError(f"{table.place}: {source}; check that column, and the choice of grader")
     if not has_answers:
         _refuse_unread_replies(table, extractor, helpers)
+    # The last number of a reply that was cut off is no answer.
+    unfinished = pl.col("cut_off").eq_missing("true") & (pl.col("score").fill_null(0) == 0)
+    table = table.having(answer=pl.when(~unfinished).then("answer"))
     if grader and graded:
         table = _graded(table, grader)
-        if not named and not table.cells["score"].sum():
+        if not (named or settled) and not table.cells["score"].sum():
             raise PuppeteerError(
                 f"{table.place}: by the {grader} grader every call is wrong; name the one that fits, as in grader=f1"
             )
@@ -76,8 +99,31 @@ def score_calls(table: Table, grader: str | None, has_answers: bool, decimal_com
     given_by += answerless.filter(pl.col("verdict").is_null())["agent"].unique(maintain_order=True).to_list()
     if has_answers:
         check_answers(table)
-    table = replace(table, cells=pl.concat([table.cells, answerless], how="diagonal").sort("row"))
+    table = replace(table, cells=pl.concat([table.cells, answerless], how="diagonal").sort("order"))
     return Scored(table, grader if graded else None, extractor, given_by, notes)
+
+
+def read_answers(calls: pl.DataFrame, extractor: str | None) -> pl.DataFrame:
+    """With `answer` read from each reply and its tool calls."""
+    kind, calling = extractor or "text", calls["tool_calls"].is_not_null()
+    answers = _each(partial(extract, kind), calls["response"])
+    replies = calls.select("response", "tool_calls").filter(calling).iter_rows()
+    read = pl.Series([extract(kind, text, json.loads(made)) for text, made in replies], dtype=pl.String)
+    return calls.with_columns(answer=answers.scatter(calling.arg_true(), read) if len(read) else answers)
+
+
+def score_waiting(calls: pl.DataFrame, grader: str | None, extractor: str | None, place: str) -> pl.DataFrame:
+    """Grade the calls without a score whose task has a gold answer in another import."""
+    known = calls.with_columns(pl.col("gold").fill_null(pl.col("gold").drop_nulls().last().over("task_id")))
+    grader = grader or _grader_of(extractor)
+    if grader not in SCORES or not known.select(_WAITING.any()).item():
+        return calls
+    graded = _graded(Table(f"{place}, with the calls already imported,", known.with_row_index("row", 1)), grader or "")
+    return calls.with_columns(graded.cells["score"])
+
+
+def _grader_of(extractor: str | None) -> str | None:
+    return next((name for name, kind in ANSWER_KINDS.items() if kind == extractor and name in SCORES), None)
 
 
 def _refuse_conflicting_scores(table: Table) -> None:
@@ -85,8 +131,9 @@ def _refuse_conflicting_scores(table: Table) -> None:
     if not table.cells["sample"].max():
         return
     reply = pl.when(pl.col("response") != "").then("response").otherwise("answer")
-    scored = Table(table.place, table.cells.drop_nulls("score").with_columns(reply=reply).drop_nulls("reply"))
-    call = ("task_id", "agent", "reply")
+    unnamed = table.cells.filter(pl.col("call_id").is_null())  # calls with ids are known to be different calls
+    scored = Table(table.place, unnamed.drop_nulls("score").with_columns(reply=reply).drop_nulls("reply"))
+    call = ("task_id", "agent", "reply", "tool_calls")
     scored.having(first=pl.col("row").first().over(call), other=pl.col("score").first().over(call)).refuse(
         pl.col("score") != pl.col("other"),
         lambda row: (
@@ -98,7 +145,7 @@ def _refuse_conflicting_scores(table: Table) -> None:
 
 def _refuse_unread_replies(table: Table, extractor: str | None, helpers: list[str]) -> None:
     """A reply that cannot be read is graded as wrong. If most are, in all or of one agent, the reading is at fault."""
-    needs_answer = pl.col("score").is_null() & (pl.col("response") != "") & ~pl.col("agent").is_in(helpers)
+    needs_answer = _WAITING & (pl.col("response") != "") & ~pl.col("agent").is_in(helpers)
     graded = Table(table.place, table.cells.filter(needs_answer))
     unread = pl.col("answer").is_null()
     of_its_agent = ((unread.mean() > 0.5) & (pl.len() >= _FEW_REPLIES)).over("agent")
@@ -131,7 +178,9 @@ def _grader_for(gold: pl.Series) -> str | None:
 def _extractor_for(cells: pl.DataFrame) -> str:
     """The kind of answer that explains the logs' own scores: on a task, a right reply's answer is the right one."""
     # Scores on the test split decide nothing.
-    rows = cells.filter(pl.col("split") != "test").sort("task_id", "row").head(_EVIDENCE)
+    if cells.select((pl.col("tool_calls").fill_null("[]") != "[]").mean() > 0.5).item():
+        return "tool_calls"
+    rows = cells.filter(pl.col("split") != "test", pl.col("score").is_not_null()).sort("task_id", "row").head(_EVIDENCE)
     is_right = pl.col("score") == 1
     for kind in ("choice", "yes_no", "number", "exact"):
         tried = rows.with_columns(answer=_each(partial(extract, kind), rows["response"]))
@@ -150,7 +199,7 @@ def _extractor_for(cells: pl.DataFrame) -> str:
 
 
 def _graded(table: Table, grader: str) -> Table:
-    needs = pl.col("score").is_null()
+    needs = _WAITING
     if grader not in SCORES:
         table.refuse(needs, lambda _: f"score is empty, and the {grader} grader cannot run on logs; give the score")
     gold = table.cells.select(pl.when(needs).then("gold")).to_series()
@@ -166,7 +215,7 @@ def _graded(table: Table, grader: str) -> Table:
     pairs = table.cells.select("answer", "wanted").drop_nulls().unique()
     pairs = pairs.with_columns(graded=pl.Series([SCORES[grader](*pair) for pair in pairs.rows()], dtype=pl.Float64))
     scores = table.cells.select("answer", "wanted").join(pairs, ["answer", "wanted"], "left", maintain_order="left")
-    return table.having(score=table.cells["score"].fill_null(scores["graded"]).fill_null(0.0))
+    return table.having(score=pl.when(needs).then(scores["graded"].fill_null(0.0)).otherwise("score"))
 
 
 def _without_unreturnable(table: Table, extractor: str | None, has_answers: bool) -> tuple[Table, list[str]]:
@@ -187,6 +236,6 @@ def _without_unreturnable(table: Table, extractor: str | None, has_answers: bool
 def _unreadable_agents(cells: pl.DataFrame, extractor: str) -> list[str]:
     """The agents whose logged answers are not what the extractor reads in their replies, such as a program's result."""
     rows = cells.filter(pl.col("row").cum_count().over("agent") <= _EVIDENCE)
-    rows = rows.with_columns(read=_each(partial(extract, extractor), rows["response"]))
+    rows = rows.with_columns(read=read_answers(rows, extractor)["answer"])
     shares = rows.group_by("agent", maintain_order=True).agg(same=pl.col("answer").eq_missing(pl.col("read")).mean())
     return shares.filter(pl.col("same") < _NEARLY_ALL)["agent"].to_list()
