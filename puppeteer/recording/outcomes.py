@@ -12,6 +12,7 @@ from puppeteer.router.files import replacing
 from puppeteer.router.messages import FIELDS
 
 FORMAT_VERSION = 2
+_ROWS_AT_ONCE = 20_000  # that are encoded, which takes several times their room
 _VERSION_KEY = "puppeteer_format"
 
 READS = pl.List(pl.Struct({"agent": pl.String, "sample": pl.Int32}))
@@ -47,7 +48,9 @@ _ADDED_IN_FORMAT_2 = {"estimated_tokens": pl.lit(False), "reads": pl.lit([], REA
 
 def write_outcomes(path: Path, calls: pl.DataFrame) -> None:
     with replacing(path) as file:
-        calls.select(SCHEMA.names()).cast(SCHEMA).write_parquet(file, metadata={_VERSION_KEY: str(FORMAT_VERSION)})
+        calls.select(SCHEMA.names()).cast(SCHEMA).write_parquet(
+            file, row_group_size=_ROWS_AT_ONCE, metadata={_VERSION_KEY: str(FORMAT_VERSION)}
+        )
 
 
 def read_outcomes(path: Path, columns: list[str] | None = None) -> pl.DataFrame:

@@ -127,9 +127,10 @@ def with_tasks(table: Table, stored: pl.DataFrame | None) -> tuple[Table, pl.Dat
     # The same words with other tools or another history are another task.
     request = pl.concat_str(*FIELDS, separator="\n", ignore_nulls=True)
     table = table.having(wording=pl.struct("wording", request).hash())
-    table = table.having(spelling=(pl.col("question").first().over("wording") + request))
-    unnamed = table.cells["spelling"].filter(table.cells["task_id"].is_null()).unique()
-    made_up = pl.col("spelling").replace(unnamed, pl.Series([id_of(text) for text in unnamed], dtype=pl.String))
+    firsts = table.cells.select("wording", "question", *FIELDS).unique("wording", keep="first")
+    texts = (batch.select(pl.col("question") + request).to_series() for batch in firsts.iter_slices(10_000))
+    names = pl.concat([pl.Series([id_of(text) for text in batch], dtype=pl.String) for batch in texts])
+    made_up = pl.col("wording").replace_strict(firsts["wording"], names)
     # A row without a task_id joins the task that other rows name for its question.
     table = table.having(task_id=pl.coalesce("task_id", pl.col("task_id").min().over("wording"), made_up))
     table.having(first=pl.col("row").first().over("task_id")).refuse(
@@ -141,7 +142,7 @@ def with_tasks(table: Table, stored: pl.DataFrame | None) -> tuple[Table, pl.Dat
         ),
     )
     notes = [f"{moved:,} questions or groups had two splits; each is now in the more held-out one."] if moved else []
-    cells = table.cells.drop("spelling", "wording")
+    cells = table.cells.drop("wording")
     cells = cells.with_columns(pl.col("question").first().over("task_id"), pl.col("group").min().over("task_id"))
     earlier = cells.select("row", "task_id", "split").filter(row=0).drop("row")
     return replace(table, cells=cells.slice(earlier.height)), earlier, notes

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 
 import polars as pl
 
@@ -22,6 +22,7 @@ from puppeteer.tasks.tables import Table, quoted
 
 _NEARLY_ALL = 0.95
 _FEW_REPLIES = 10  # too few to tell that an agent's replies cannot be read
+_BATCH = 10_000
 _EVIDENCE = 2000  # rows that a choice of extractor is tried on
 _WAITING = pl.col("score").is_null() & pl.col("gold").is_not_null()  # to be graded
 _GOLD_SHAPES = {
@@ -159,8 +160,14 @@ def _refuse_unread_replies(table: Table, extractor: str | None, helpers: list[st
 
 
 def _each(read: Callable[[str], str | None], texts: pl.Series) -> pl.Series:
-    distinct = texts.drop_nulls().unique()
-    return texts.replace(distinct, pl.Series([read(text) for text in distinct], dtype=pl.String))
+    """In batches, since Python's strings take much room. A text that is its own answer is not copied."""
+    parts, known = [texts.clear()], lru_cache(_BATCH)(read)
+    for start in range(0, len(texts), _BATCH):
+        batch = texts.slice(start, _BATCH)
+        pairs = [(text, text if text is None else known(text)) for text in batch.to_list()]
+        others = pl.Series([None if answer == text else answer for text, answer in pairs], dtype=pl.String)
+        parts.append(batch.zip_with(pl.Series([answer == text for text, answer in pairs]), others))
+    return pl.concat(parts)
 
 
 def _grader_for(gold: pl.Series) -> str | None:
