@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 from puppeteer.estimators.linear import FOLDS, cross_fitted_by_agent, cross_fitted_ridge, regress_by_agent
 from puppeteer.recording.replay import Recorded
 from puppeteer.router.policy.estimates import MAX_LOGIT, Estimates, linear, question_inputs, reply_inputs
-from puppeteer.router.policy.text import BUCKETS, Words, question_shape, read_replies, read_words
+from puppeteer.router.policy.text import BUCKETS, Words, question_shape, read_words
 
 MAX_FITTED_REPLIES = 200_000  # more would add memory, and next to no accuracy
 _MANNER = np.float32(0.1)  # what a word counts for: about as much as in a TF-IDF vector of 100 words
@@ -66,6 +66,8 @@ def fit_estimates(recorded: Recorded, train: np.ndarray, cost_unit: float) -> tu
     share = MAX_FITTED_REPLIES / max(train[task[answered]].sum(), 1)
     learn = (train & (np.random.default_rng(0).random(len(train))[first] < share))[task[answered]]
     rows = answered[learn]
+    if not {"tools", "schema"}.isdisjoint(recorded.needs(fitted)):
+        estimates = replace(estimates, reads_calls=np.zeros(0, np.float32))
     estimates, evidence = _fit_replies(estimates, recorded, rows, prior[task[rows], agent[rows]], fold[task[rows]])
     readings.evidence[rows] = evidence
     _read_replies(estimates, recorded, readings, answered[~learn])
@@ -124,7 +126,9 @@ def _fit_replies(
     estimates: Estimates, recorded: Recorded, rows: np.ndarray, priors: np.ndarray, fold: np.ndarray
 ) -> tuple[Estimates, np.ndarray]:
     """Words get two scores: for the topic, from all of them, and for the manner, from the common ones of its own."""
-    words, own, shapes = map(list, zip(*(read_replies(*_texts(recorded, c)) for c in _chunks(rows)), strict=True))
+    words, own, shapes = map(
+        list, zip(*(estimates.read_replies(*_texts(recorded, c)) for c in _chunks(rows)), strict=True)
+    )
     matrix, rarity = _tf_idf(words)
     agent, score = (recorded.steps[column].to_numpy()[rows] for column in ("agent", "score"))
     shape, base = np.concatenate(shapes), np.zeros(len(estimates.skill))
@@ -171,7 +175,7 @@ def _chunks(indices: np.ndarray) -> Iterator[np.ndarray]:
 def _texts(recorded: Recorded, rows: np.ndarray) -> tuple[list[str], list[str], list[str], np.ndarray]:
     steps = recorded.steps.select("task", "text", "answer")[rows]
     tasks, asked = np.unique(steps["task"].to_numpy(), return_inverse=True)
-    return steps["text"].to_list(), steps["answer"].to_list(), recorded.tasks["question"].gather(tasks).to_list(), asked
+    return steps["text"].to_list(), steps["answer"].to_list(), recorded.questions(tasks), asked
 
 
 def _tf_idf(chunks: list[Words]) -> tuple[sparse.csr_array, np.ndarray]:

@@ -134,6 +134,7 @@ class CallTestbed:
         longest = max(len(one.episode.steps) for one in self.collector.runner.finished(played))
         rows, returned = np.full((len(played), 1, max(longest, 2)), -1, np.int32), np.full(len(played), -1)
         (score, cost), episodes, usage = np.full((2, len(played)), np.nan), dict[int, PipelineEpisode](), Counter[str]()
+        seconds = np.full(len(played), np.nan)
         for at, one in enumerate(played):
             if one is None:
                 continue
@@ -142,11 +143,12 @@ class CallTestbed:
             if end := episode.answered_by:
                 returned[at] = self._steps.setdefault((end.agent, end.answer), len(self._steps))
             score[at], cost[at] = one.score, episode.cost / workflow.cost_unit
+            seconds[at] = episode.context.seconds if episode.context.waits else np.nan
             episodes |= {at: episode} if at < _WATCHED else {}
             usage.update(episodes=1, calls=len(episode.steps), tokens=episode.tokens)
             usage.update(gate_failures=episode.context.invalid, dropped_messages=len(episode.context.dropped))
             usage[f"stopped: {episode.pipeline.stopped}"] += 1
-        return Outcomes(rows, returned, score, cost), episodes, usage
+        return Outcomes(rows, returned, score, cost, seconds=seconds), episodes, usage
 
 
 def _per_episode(totals: Counter[str]) -> dict[str, Any]:

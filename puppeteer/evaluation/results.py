@@ -14,6 +14,7 @@ from puppeteer.rollout.play import Outcomes
 
 FORMAT_VERSION = 1
 FEW_TASKS = 30  # below this, bootstrap intervals are too narrow to rest a verdict on
+_MOST_UNTIMED = 0.1  # of the episodes
 
 
 def results_of(trial: Trial, replay: Source, name: str, cost_weights: Sequence[float]) -> dict[str, Any]:
@@ -41,12 +42,14 @@ def results_of(trial: Trial, replay: Source, name: str, cost_weights: Sequence[f
             "utility": with_interval(utilities[policy]),
             "saving": saved if saved["value"] else None,
             "router_lead": with_interval(utilities[LEARNED] - utilities[policy]),
+            "latency": latency([outcomes[index] for index in chosen]),
             "curve": [
                 {
                     "cost_weight": weight,
                     "quality": quality[index, 0],
                     "cost": cost[index, 0] * pool.cost_unit,
                     "utility": utility[index, 0],
+                    "latency": latency([outcomes[index]]),
                     **({"plan": trial.plans[policy][index]} if policy in trial.plans else {}),
                 }
                 for index, weight in enumerate(trial.weights)
@@ -84,6 +87,14 @@ def results_of(trial: Trial, replay: Source, name: str, cost_weights: Sequence[f
         "policies": policies,
         "graph": {"before": graph(partial(trial.at, UNTRAINED)), "after": graph(partial(trial.at, LEARNED))},
     }
+
+
+def latency(outcomes: Sequence[Outcomes]) -> dict[str, float] | None:
+    """The seconds of an episode. None unless nearly all were timed, since the longer ones are likelier not to be."""
+    seconds = np.concatenate([[np.nan] if one.seconds is None else one.seconds for one in outcomes])
+    if np.isnan(seconds).mean() > _MOST_UNTIMED or not np.nansum(seconds):
+        return None
+    return dict(zip(("median", "p95"), np.nanpercentile(seconds, [50, 95]).tolist(), strict=True))
 
 
 def selective_gaps(replay: Source) -> str | None:

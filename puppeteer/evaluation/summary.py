@@ -37,6 +37,13 @@ def table(results: dict[str, Any]) -> list[tuple[str, ...]]:
     return rows
 
 
+def latencies(results: dict[str, Any]) -> list[tuple[str, ...]]:
+    """One more column for the header and the table, or none if no call was timed."""
+    found = [results["policies"][name].get("latency") for name in ranked(results)]
+    cells = ["seconds (median, p95)", *(f"{one['median']:.2f}, {one['p95']:.2f}" if one else "-" for one in found)]
+    return [(cell,) if any(found) else () for cell in cells]
+
+
 def _saving(value: float, low: float, high: float) -> str:
     return f"{times(value)} ({times(low).removesuffix('×')}, {times(high).removesuffix('×')})"
 
@@ -89,7 +96,7 @@ def usage(results: dict[str, Any]) -> list[tuple[str, ...]]:
 def summary(results: dict[str, Any]) -> str:
     if "policies" not in results:
         return printable(results["verdict"]["text"])
-    lines = aligned([HEADER, *table(results)])
+    lines = aligned([(*row, *more) for row, more in zip([HEADER, *table(results)], latencies(results), strict=True)])
     if per_episode := usage(results):
         lines += ["", *aligned(per_episode)]
     warnings = [f"Warning: {warning['text']}" for warning in results.get("warnings", ())]

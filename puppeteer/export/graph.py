@@ -28,6 +28,7 @@ with needs("langgraph", "a graph"):
 log = logging.getLogger(__name__)
 
 BEGIN, DECIDE = "puppeteer_begin", "puppeteer_decide"
+_CONDITIONS = ("cost_weight", "budget", "unavailable", "deadline")
 Report = dict[str, Any]
 
 
@@ -47,7 +48,8 @@ def _start(router: Router, state: Mapping[str, Any]) -> Episode:
     if messages and isinstance(messages, list) and any(isinstance(message, BaseMessage) for message in messages):
         messages = convert_to_openai_messages(messages)
     question = question_in({**state, "messages": messages})
-    return router.start(question, state.get("cost_weight"), state.get("budget"), state.get("unavailable") or ())
+    conditions = {name: state[name] for name in _CONDITIONS if state.get(name) is not None}
+    return router.start(question, **conditions)
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,11 @@ class Routing:
     def episode(self, state: Mapping[str, Any]) -> Episode:
         """With another question or other conditions, a thread starts a new episode."""
         fresh, saved = _start(self.router, state), state.get("episode")
-        same = saved and all(saved[key] == fresh.state()[key] for key in ("question", "conditions"))
+        now = fresh.state()
+        # A state from an earlier release lacks the newer conditions.
+        same = (
+            saved and saved["question"] == now["question"] and saved["conditions"].items() <= now["conditions"].items()
+        )
         return self.router.resume(state["episode"]) if same else fresh
 
     def call(self, state: Mapping[str, Any]) -> Call:
@@ -124,6 +130,7 @@ class GraphState(TypedDict, total=False):
     cost_weight: float | None
     budget: float | None
     unavailable: list[str]
+    deadline: float | None
     episode: dict[str, Any]  # `router.resume` makes an episode of it
     reports: Annotated[list[Report], _gathered]  # of the calls that run now, in parallel
     answer: str | None
@@ -195,6 +202,7 @@ def _node(router: Router, function: AgentFunction, go_on_after: tuple[type[Excep
             given = results[0].answer if isinstance(results[0], Result) else None
             report |= {"reply": step.text, "cost": step.cost, "answer": given}
             report |= {"tool_calls": list(step.tool_calls), "seconds": step.seconds}
+            report |= {"output_tokens": step.output_tokens, "verdict": step.verdict}
 
     def plain(sent: Mapping[str, Any]) -> dict[str, Any]:
         with attempt(sent, report := Report()) as (call, keep):

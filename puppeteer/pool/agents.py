@@ -4,11 +4,12 @@
 """
 
 from collections.abc import Generator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from puppeteer.models.spec import LiveModel, Price
+from puppeteer.models.tokens import most_completion_tokens
 from puppeteer.models.types import Reply, Request
 from puppeteer.pool.checkers import Tests, VerdictFunction, load_tests, load_verdict_function, read_verdict
 from puppeteer.pool.conversations import as_transcript, in_conversation, with_format
@@ -66,7 +67,7 @@ class Agent:
     def reply_to(self, call: Call) -> Performance:
         """A pipeline's call brings its own prompt, which goes to the model, or else to the tool."""
         if not call.prompt:
-            return (yield from self.perform(call.question, call.read, call.sample))
+            return (yield from self.perform(call.question, call.read, call.sample, call.max_tokens))
         if not self.spec.model:
             assert self.tool
             found = yield self.tool.backend, self.tool.request(call.prompt[-1][1])
@@ -79,8 +80,11 @@ class Agent:
         answer = extract(self.extractor, reply.text) if not call.schema and reply.finish == "stop" else None
         return Step(self.name, reply.text, answer, turns.cost(self.price), turns.tokens, seconds=turns.seconds)
 
-    def perform(self, question: str, read: Sequence[Step] = (), sample: int = 0) -> Performance:
-        """An agent that cannot take the question makes no call. Routers mask it, so only a recording meets that."""
+    def perform(self, question: str, read: Sequence[Step] = (), sample: int = 0, cap: int | None = None) -> Performance:
+        """`cap` is a router's cut-off.
+
+        An agent that cannot take the question makes no call. Routers mask it, so only a recording meets that.
+        """
         question = Question.of(question)
         if question.needs & self.lacks:
             return Step(self.name, "", None, 0.0)
@@ -96,7 +100,10 @@ class Agent:
             return Step(self.name, f"Verdict: {verdict:g}", None, 0.0, verdict=verdict)
         parts, turns = [], Turns()
         if self.spec.model:
-            last = yield from self._ask(self._request(self.role, values, question, sample), turns)
+            request = self._request(self.role, values, question, sample)
+            if cap and cap < most_completion_tokens(request):
+                request = replace(request, sampling=request.sampling | {"max_tokens": cap})
+            last = yield from self._ask(request, turns)
             parts.append(last.text)
         else:
             last = Reply(self.role.render(values | {"question": question.latest})[-1]["content"])
@@ -114,7 +121,7 @@ class Agent:
         calls = last.tool_calls if last.finish == "stop" else ()
         answer = extract(self.extractor, last.text, calls) if self.answers and last.finish == "stop" else None
         verdict = read_verdict(last.text) if self.checks and last.finish == "stop" else None
-        return self._step(parts, answer, turns, verdict, tool_calls=calls)
+        return self._step(parts, answer, turns, verdict, tool_calls=calls, cut_off=last.finish == "length")
 
     def _request(self, role: Role, values: Mapping[str, str], question: Question, sample: int) -> Request:
         settings = question.settings if self.answers else {}

@@ -1,11 +1,12 @@
 """An environment's recorded steps as rows, without making a call. A miss is left out, never invented."""
 
 import shlex
-from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import polars as pl
 
 from puppeteer.graders.calls import DECLINED, MARKER
@@ -17,7 +18,7 @@ from puppeteer.recording.branches import Branch, walk
 from puppeteer.recording.logged_steps import covered_tasks, output_price, place, priced, replayable
 from puppeteer.recording.outcomes import read_outcomes, rows_read
 from puppeteer.recording.store import Store
-from puppeteer.router import Step
+from puppeteer.router import Question, Step
 from puppeteer.router.answers.agreement import respelled
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.groups import task_groups
@@ -55,6 +56,16 @@ class Recorded:
     extractor: str | None
     given_by: tuple[str, ...] = ()  # agents whose answers the extractor cannot read from the reply, such as a tool's
     checkers: tuple[int, ...] = ()  # the agents that give verdicts
+    # By row of `tasks`, each question that is more than a text. Its cell in `tasks` is its transcript.
+    requests: Mapping[int, Question] = field(default_factory=dict)
+
+    def questions(self, tasks: np.ndarray) -> list[str]:
+        texts = self.tasks["question"].gather(tasks).to_list()
+        return list(map(self.requests.get, tasks.tolist(), texts)) if self.requests else texts
+
+    def needs(self, tasks: np.ndarray) -> set[str]:
+        """All that any of these tasks needs of an agent."""
+        return {need for task in self.requests.keys() & tasks.tolist() for need in self.requests[task].needs}
 
 
 def read_recorded(env: Environment) -> Recorded:
@@ -70,7 +81,8 @@ def task_table(tasks: Sequence[Task], covered: Sequence[bool] | None = None) -> 
         [(task.task_id, task.question, task.split, task.group) for task in tasks], schema, orient="row"
     )
     whole = pl.Series("covered", [True] * len(tasks) if covered is None else covered, pl.Boolean)
-    return table.with_columns(task_groups(table["question"], table["group"]), whole)
+    words = pl.Series([getattr(task.question, "user_text", task.question) for task in tasks], dtype=pl.String)
+    return table.with_columns(task_groups(words, table["group"]), whole)
 
 
 def _from_logs(env: Environment) -> Recorded:
@@ -139,7 +151,12 @@ def _from_store(env: Environment) -> Recorded:
         grader.extractor,
         tuple(agent.name for agent in agents if agent.gives_answer),
         _checkers(env),
+        _requests(enumerate(task.question for task in tasks)),
     )
+
+
+def _requests(questions: Iterable[tuple[int, str]]) -> dict[int, Question]:
+    return {row: question for row, question in questions if isinstance(question, Question) and not question.is_plain}
 
 
 def _usage(agent: Agent, replies: Sequence[Reply]) -> tuple[float | None, float | None]:

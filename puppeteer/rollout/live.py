@@ -1,7 +1,9 @@
 """Live episodes: a router's calls, made through the recording. Each path goes at its own pace."""
 
 import logging
+import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -72,8 +74,10 @@ async def answer(
     outages: list[Outage] = []
 
     async def perform(call: Call) -> Step | None:
+        started = time.monotonic()
         try:
-            return await drive(agents[call.agent].reply_to(call), caller, cap)
+            step = await drive(agents[call.agent].reply_to(call), caller, cap)
+            return replace(step, seconds=time.monotonic() - started)  # a deadline counts retries and waits too
         except (Outage, OverBudget, SpendLimit) as failure:
             if isinstance(failure, SpendLimit) and not budget_is_max_spend:
                 raise

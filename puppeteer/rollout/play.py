@@ -28,6 +28,7 @@ class Outcomes:
     score: np.ndarray  # [episodes]
     cost: np.ndarray  # [episodes], in cost units
     caps: np.ndarray | None = None  # shaped as `rows`: the cut-off of each call in a pool, or 0
+    seconds: np.ndarray | None = None  # [episodes]; NaN where a call was not timed
 
     def utility(self, weight: float) -> float:
         return float(100 * (self.score.mean() - weight * self.cost.mean()))
@@ -41,7 +42,8 @@ class Outcomes:
             return np.pad(calls[kept], ((0, 0), (0, 0), (0, width - calls.shape[2])), constant_values=blank)
 
         caps = None if self.caps is None else padded(self.caps, 0)
-        return type(self)(padded(self.rows, -1), self.returned[kept], self.score[kept], self.cost[kept], caps)
+        seconds = None if self.seconds is None else self.seconds[kept]
+        return type(self)(padded(self.rows, -1), self.returned[kept], self.score[kept], self.cost[kept], caps, seconds)
 
     def means(self) -> tuple[float, float]:
         return float(self.score.mean()), float(self.cost.mean())
@@ -60,7 +62,8 @@ def play(replay: Replay, policy: Policy, start: ReplayState, paths: int = 1) -> 
         calls[:, chunk], returned[chunk], cost[chunk] = _play_paths(replay, policy, start.take(chunk), paths)
     chosen = returned[np.arange(len(start)), winner(replay.pool, replay.signature[returned])]
     caps = np.array([*(option.max_tokens or 0 for option in replay.pool.options), 0], np.int32)
-    return Outcomes(calls[0], chosen, replay.score[chosen], cost.sum(1), caps[calls[1]])
+    seconds = replay.seconds_of(*calls).sum(2).max(1)
+    return Outcomes(calls[0], chosen, replay.score[chosen], cost.sum(1), caps[calls[1]], seconds)
 
 
 def play_policy(

@@ -18,22 +18,25 @@ from puppeteer.estimators.heads import read_with
 from puppeteer.estimators.linear import regress
 from puppeteer.estimators.verdicts import fit_verdicts
 from puppeteer.pool.environment import Environment
+from puppeteer.pool.spec import AgentSpec, Price
 from puppeteer.recording.replay import Recorded
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Router
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.policy import belief
+from puppeteer.router.prompt_costs import PromptPrice
 from puppeteer.router.workflows.pool.masks import legal
-from puppeteer.router.workflows.pool.pool import Inputs, Pool
+from puppeteer.router.workflows.pool.pool import CONVERSATIONS, Inputs, Pool
 
 log = logging.getLogger(__name__)
 
 _BELIEF_EPISODES = 20_000
 _MOST_REPLIES = 32
+_LEAST_SECONDS = 0.02  # shorter calls are of functions in the process, and their times are noise
 
 
 def pool_of(env: Environment, recorded: Recorded) -> Pool:
-    workflow = env.spec.workflow
+    workflow, lacks = env.spec.workflow, tuple(tuple(sorted(env.spec.lacks(name))) for name in env.spec.agents)
     return Pool(
         tuple(env.spec.agents),
         tuple(agent.reads for agent in env.spec.agents.values()),
@@ -44,8 +47,26 @@ def pool_of(env: Environment, recorded: Recorded) -> Pool:
         extractor=recorded.extractor,
         given_by=recorded.given_by,
         checkers=recorded.checkers,
+        lacks=lacks if any(lacks) else (),
+        prompt_prices=tuple(_prompt_price(env, agent) for agent in env.spec.agents.values()),
         logged=tuple(_as_logged(recorded, [agent.reads == "logged" for agent in env.spec.agents.values()])),
     )
+
+
+def _prompt_price(env: Environment, agent: AgentSpec) -> PromptPrice | None:
+    if (price := env.spec.models[agent.model].price if agent.model else Price()) is None:
+        return None
+    return price.of_tokens(1, 0) - price.call, price.of_tokens(1, 0, 1) - price.call
+
+
+def _as_trained(pool: Pool, recorded: Recorded, tasks: np.ndarray) -> Pool:
+    """The pool, with the kinds of question that these tasks have, and the agents' latencies on them."""
+    steps = recorded.steps.filter(pl.col("task").is_in(tasks)).group_by("agent")
+    means = dict(steps.agg(pl.col("seconds").mean().round_sig_figs(2).fill_null(0)).rows())
+    seconds = tuple(means.get(agent, 0.0) for agent in range(len(pool.agents)))
+    conversations = [CONVERSATIONS] * (not recorded.requests.keys().isdisjoint(tasks.tolist()))
+    seen = (*sorted(recorded.needs(tasks)), *conversations)
+    return replace(pool, seen=seen, seconds=seconds if max(seconds) >= _LEAST_SECONDS else ())
 
 
 def _step_limit(recorded: Recorded, least: int) -> int:
@@ -146,10 +167,11 @@ def fit_replay(pool: Pool, recorded: Recorded, cost_unit: float | None = None, c
         )
     # If the most accurate agent is free, the dearest one sets the scale.
     pool = replace(pool, cost_unit=cost_unit or means["cost"][0] or float(means["cost"].to_numpy().max()) or 1.0)
+    pool = _as_trained(pool, recorded, np.flatnonzero(train))
     with threadpool_limits(1):  # sums then come out the same on any number of cores
         estimates, readings = fit_estimates(recorded, train, pool.cost_unit)
         pool = replace(pool, cut_offs=choose_cut_offs(pool, recorded, train) if cut_offs else ())
-        pool = replace(pool, key_words=prefers_key_words(pool, recorded, train))
+        pool = replace(pool, key_words=not pool.checks_fit and prefers_key_words(pool, recorded, train))
         if pool.cut_offs:
             estimates = fit_cut_offs(pool, estimates, recorded, readings, train)
         if pool.checkers:

@@ -6,7 +6,7 @@ environment's recorded calls would cost today, and failing that, what a call can
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -23,6 +23,7 @@ from puppeteer.recording.replay import Recorded, replay
 from puppeteer.recording.store import Store
 from puppeteer.router import Episode, Router, Step
 from puppeteer.router.errors import PuppeteerError
+from puppeteer.router.messages import FIELDS, Asked, question_in
 
 log = logging.getLogger(__name__)
 
@@ -39,17 +40,23 @@ class Repriced:
 
     router: Router
     factors: Mapping[str, float]
+    lacks: Mapping[str, frozenset[str]] = field(default_factory=dict)  # what each agent cannot take today
 
-    def start(self, question: str, **conditions: Any) -> Episode:
+    def start(self, question: Asked | None = None, **conditions: Any) -> Episode:
         """The router's `start`. An agent's factor among the `conditions` is used in place of the one found."""
         conditions["price_factors"] = {**self.factors, **(conditions.get("price_factors") or {})}
-        return self.router.start(question, **conditions)
+        asked = question_in({"question": question, **{name: conditions.pop(name, None) for name in FIELDS}})
+        if unable := [name for name in self.router.agents if asked.needs & self.lacks.get(name, frozenset())]:
+            given = conditions.get("unavailable") or ()
+            conditions["unavailable"] = [*([given] if isinstance(given, str) else given), *unable]
+        return self.router.start(asked, **conditions)
 
 
 def follow_prices(router: Router, env: Environment, recorded: Recorded | None = None) -> Repriced:
     """The environment must have the router's agents. Give `recorded` if its recording has been read already."""
+    lacks = {name: env.spec.lacks(name) for name in env.spec.agents}
     if router.workflow.kind != "pool":
-        return Repriced(at_prices_of(env, router), {})
+        return Repriced(at_prices_of(env, router), {}, lacks)
     trained = dict(
         zip(router.agents, (router.workflow.estimates.mean_cost * router.workflow.cost_unit).tolist(), strict=True)
     )
@@ -67,7 +74,7 @@ def follow_prices(router: Router, env: Environment, recorded: Recorded | None = 
         router = router.with_workflow(
             estimates=replace(router.workflow.estimates, mean_cost=np.where(mean_cost, mean_cost, priced))
         )
-    return Repriced(router, {name: now[name] / trained[name] for name in changed if trained[name]})
+    return Repriced(router, {name: now[name] / trained[name] for name in changed if trained[name]}, lacks)
 
 
 def remembered_prices(env: Environment, recorded: Recorded) -> dict[str, dict[str, float]]:

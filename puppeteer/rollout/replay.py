@@ -11,6 +11,8 @@ from puppeteer.estimators.estimates import Readings
 from puppeteer.estimators.hindsight import in_hindsight
 from puppeteer.estimators.verdicts import verdict_rows
 from puppeteer.recording.replay import Recorded
+from puppeteer.router.answers.extraction import unfitting
+from puppeteer.router.answers.structured import answer_fits
 from puppeteer.router.policy.estimates import Estimates
 from puppeteer.router.policy.network import Observation
 from puppeteer.router.workflows.pool.features import observe
@@ -44,11 +46,18 @@ class Replay:
         self.agent = np.append(steps["agent"].to_numpy(), -1)
         self.score = np.append(steps["score"].to_numpy(), 0)
         self.cost = np.append(steps["cost"].to_numpy() / pool.cost_unit, 0)
+        self._seconds = np.append(steps["seconds"].to_numpy(), 0)
         self.verdict = np.append(steps["verdict"].to_numpy(), np.nan)
         tokens, price = token_columns(recorded)
         self.tokens, self._token_price = np.append(tokens, np.nan), np.append(price / pool.cost_unit, 0)
         questions = recorded.tasks["question"].gather(steps["task"]) if pool.key_words else repeat("")
         self.signature = np.array([*map(cache(pool.signature), steps["answer"], questions), 0], np.uint64)
+        for row, (task, *reply) in enumerate(steps.select("task", "text", "answer").rows() if pool.checks_fit else ()):
+            if not answer_fits(recorded.requests.get(task, ""), *reply):
+                self.signature[row] = unfitting(int(self.signature[row]))
+        self._able = np.ones((len(recorded.tasks), len(pool.agents)), bool)
+        for task, question in recorded.requests.items():
+            self._able[task] = pool.able(question.needs)
 
     @property
     def workflow(self) -> PoolWorkflow:
@@ -73,6 +82,7 @@ class Replay:
         pool, count = self.pool, len(tasks)
         prices = np.full((count, len(pool.agents)), price)
         prior, cost = self.estimates.of_options(pool, self.readings.prior[tasks], self.readings.cost[tasks])
+        available = self._able[tasks] & available if self.recorded.requests else available
         state = start(pool, prior, cost * prices[:, pool.option_agent], weight, budget, available, decline, cut_offs)
         order = np.tile([0, 1], (count, 1))
         return ReplayState(
@@ -151,6 +161,10 @@ class Replay:
         if not self.pool.cut_offs:
             return self.cost[row]
         return capped_cost(self.cost[row], self.tokens[row], self._token_price[row], cap)
+
+    def seconds_of(self, row: np.ndarray, option: np.ndarray) -> np.ndarray:
+        """Likewise; NaN where a step was not timed. A cut-off call takes its share of the whole call's time."""
+        return self._seconds[row] * np.fmin(self.pool.option_cap[option] / self.tokens[row].clip(1), 1)
 
     def returned(self, episodes: ReplayState, index: np.ndarray, action: np.ndarray) -> np.ndarray:
         """The step whose answer a stop `action` returns in the episodes at `index`, or -1 for none."""

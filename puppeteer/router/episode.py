@@ -190,7 +190,7 @@ class Episode(ABC):
         if call.max_tokens and tokens == call.max_tokens and not answer:
             return Step(call.agent, reply, None, cost, output_tokens=tokens, cut_off=True, seconds=seconds)
         verdict = self._verdict(call, reply) if verdict is None else share("the verdict", verdict)
-        answer = calls_answer(calls) if calls and answer is None else self._read(call, reply, answer)
+        answer = calls_answer(calls) if calls and answer != "" else self._read(call, reply, answer)
         return Step(call.agent, reply, answer, cost, 0, tokens, verdict, tool_calls=calls, seconds=seconds)
 
     def add(self, call: Call, step: Step) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from .episode import Episode
 from .errors import PuppeteerError
 
-_DETAILS = ("cost", "answer", "tool_calls", "seconds")
+_DETAILS = ("cost", "answer", "tool_calls", "seconds", "output_tokens", "verdict")
 
 
 def report_all(episode: Episode, reports: Iterable[Mapping[str, Any]]) -> None:

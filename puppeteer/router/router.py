@@ -20,6 +20,7 @@ from .policy.encoder import Encoder
 from .policy.network import Layout, Observation, best_action, probabilities, scores
 from .policy.onnx_network import OnnxNetwork
 from .storage import pack, read_router, write_router
+from .workflows.direct import DirectEpisode
 from .workflows.loading import contents_of, restore_workflow
 from .workflows.protocol import Choose, Conditions, Workflow
 
@@ -78,6 +79,7 @@ class Router(Generic[W]):
         decline: bool = False,
         cut_offs: bool | Iterable[str] = False,
         *,
+        deadline: float | None = None,
         messages: Sequence[Mapping[str, Any]] | None = None,
         tools: Sequence[Mapping[str, Any]] | None = None,
         response_format: Mapping[str, Any] | None = None,
@@ -95,6 +97,7 @@ class Router(Generic[W]):
             decline: Whether a pool's router may give no answer where it expects none to be worth its cost.
             cut_offs: Whether you will honour a call's `max_tokens`, or the agents for which you will. Only then does
                 the router set it.
+            deadline: In seconds. No agent is called whose mean latency is above what is left.
             messages: A conversation in OpenAI's shape, in place of `question`.
             tools: The functions that a reply may call. Like the next two, it is as in OpenAI's chat requests.
             response_format: The JSON that a reply must be.
@@ -110,8 +113,11 @@ class Router(Generic[W]):
             paths,
             bool(decline),
             cut_offs if isinstance(cut_offs, bool) else [cut_offs] if isinstance(cut_offs, str) else list(cut_offs),
+            None if deadline is None or deadline == math.inf else amount("the deadline", deadline),
         )
         episode = self.workflow.start(asked, conditions, self.policy)
+        if asked.needs.difference(self.workflow.seen):  # the workflow has checked the conditions
+            episode = DirectEpisode(self.workflow, asked, episode.conditions)
         episode.router = self.fingerprint
         episode.action_probs = self.action_probs if self.network else None
         return episode

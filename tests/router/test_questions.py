@@ -122,7 +122,7 @@ def test_whether_a_reply_fits():
     assert fits(tools, "No tool is needed.")
     for bad in (tool_call("time", city="Oslo"), tool_call(city=3), tool_call(), broken):
         assert not fits(tools, "", [*good, bad])
-    assert not fits("plain", "", good)
+    assert fits("An agent may bring tools that the router was not told of.", "", good)
     assert not fits(Question("?", [WEATHER], None, "required"), "No.")
     assert not fits(Question("?", [WEATHER], None, "none"), "", good)
     formatted = Question("?", None, AS_CITY)

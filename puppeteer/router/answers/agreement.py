@@ -39,6 +39,11 @@ def signature(answer: str | None, kind: str | None = None) -> int:
     return int.from_bytes(np.packbits(total > 0).tobytes()) | 1
 
 
+def unfitting(signed: int) -> int:
+    """The signature of an answer that does not fit its question's tools or format. Only these end in a 0 bit."""
+    return signed and (signed | 3) ^ 1
+
+
 def tolerance(kind: str | None) -> int:
     """The number of bits in which the signatures of two answers may differ while they still agree."""
     return _TOLERANCES.get(kind, 0)

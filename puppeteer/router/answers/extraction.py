@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from ..errors import PuppeteerError
 from ..messages import ToolCall
-from .agreement import respelled, signature, tolerance
+from .agreement import respelled, signature, tolerance, unfitting
 from .amounts import number
 from .choices import choice
 from .formulas import math
@@ -19,7 +19,7 @@ from .structured import CALLS_START, NO_TOOL, calls_answer, json_answer, listed_
 from .texts import exact, free_text, literal
 from .verdicts import yes_no
 
-__all__ = ["EXTRACTORS", "canonical", "extract", "signature", "tolerance", "visible"]
+__all__ = ["EXTRACTORS", "canonical", "extract", "signature", "tolerance", "unfitting", "visible"]
 
 EXTRACTORS: dict[str, Callable[[str], str | None]] = {
     "number": number,

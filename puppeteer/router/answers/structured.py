@@ -78,8 +78,8 @@ def fits(question: str, reply: str, tool_calls: Sequence[ToolCall] = ()) -> bool
 def answer_fits(question: str, reply: str, answer: str | None) -> bool:
     """`fits`, for a reply whose tool calls are known from its answer."""
     calls = _parsed(answer) if answer and answer.startswith(CALLS_START) else []
-    if not isinstance(question, Question) or not question.needs:
-        return not calls
+    if not isinstance(question, Question) or ("tools" if calls else "schema") not in question.needs:
+        return getattr(question, "tool_choice", None) in (None, "none")
     choice, offered = question.tool_choice, question.functions
     if calls:
         only = tool_name(choice["function"]["name"]) if isinstance(choice, dict) else None

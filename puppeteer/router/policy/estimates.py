@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .call_shapes import call_shape
 from .text import Words, question_shape, read_replies, read_words
 
 if TYPE_CHECKING:
@@ -38,6 +39,12 @@ class Estimates:
     cut_offs: np.ndarray | None = None  # [2, cut-offs, inputs]: the share of right answers kept, and of the cost
     tokens: np.ndarray | None = None  # [agents, inputs + 1]: a correction from a reply's tokens, and their usual log
     verdicts: Any = None  # [3, checkers]: the weight of an approval, that of an objection, and the checkers' overlap
+    reads_calls: np.ndarray | None = None  # an empty array, which says that a reply's shape has `call_shape` too
+
+    @property
+    def longest_question(self) -> float:
+        """The characters of the longest in training."""
+        return float(np.expm1(self.question_range[1, 0]))
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: array for name, array in vars(self).items() if isinstance(array, np.ndarray)}
@@ -64,10 +71,18 @@ class Estimates:
         asked: np.ndarray,
     ) -> np.ndarray:
         """[replies]: the logit that each is right, given its agent's prior. `asked` indexes `questions`."""
-        words, own, shape = read_replies(replies, answers, questions, asked)
+        words, own, shape = self.read_replies(replies, answers, questions, asked)
         manner = words.per_text(self.reply_words[words.bucket, 2] * own)
         inputs = reply_inputs(shape, priors, _scores(words, self.reply_words[:, :2]), manner)
         return self.from_reply_inputs(inputs, agents)
+
+    def read_replies(
+        self, replies: Sequence[str], answers: Sequence[str], questions: Sequence[str], asked: np.ndarray
+    ) -> tuple[Words, np.ndarray, np.ndarray]:
+        words, own, shape = read_replies(replies, answers, questions, asked)
+        if self.reads_calls is not None:
+            shape = np.hstack([shape, call_shape([questions[index] for index in asked], replies, answers)])
+        return words, own, shape
 
     def from_reply_inputs(self, inputs: np.ndarray, agents: np.ndarray) -> np.ndarray:
         return linear(inputs.clip(*self.reply_range), self.right[agents]).clip(-MAX_LOGIT, MAX_LOGIT)

@@ -145,7 +145,8 @@ def _option_terms(question: str, label: str) -> list[str]:
 
 
 def _count(text: str, characters: str) -> int:
-    return sum(map(text.count, characters))
+    written = text.encode(errors="replace")  # the characters are ASCII, and this is one pass over a long text
+    return len(written) - len(written.translate(None, characters.encode()))
 
 
 @lru_cache(maxsize=2**14)

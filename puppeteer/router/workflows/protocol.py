@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from ..messages import Question
 from ..policy.estimates import Estimates
 from ..policy.network import Layout, Observation
 from ..storage import Groups
@@ -28,6 +29,16 @@ class Conditions:
     paths: int | None = None
     decline: bool = False
     cut_offs: bool | Sequence[str] = False
+    deadline: float | None = None  # in seconds
+
+
+class Candidate(NamedTuple):
+    """An agent that can answer a request by itself."""
+
+    agent: str
+    cost: float  # the estimate, in the prices' unit
+    seconds: float = 0.0
+    lacks: frozenset[str] = frozenset()  # what it cannot take, of `messages.NEEDS`
 
 
 class Workflow(Protocol):
@@ -59,6 +70,13 @@ class Workflow(Protocol):
     @property
     def estimates(self) -> Estimates | None:
         """The models that read text for the policy, once they have been fitted."""
+
+    @property
+    def seen(self) -> tuple[str, ...]:
+        """What its training tasks needed, of `messages.NEEDS`. A question that needs more is answered directly."""
+
+    def candidates(self, question: Question, conditions: Conditions) -> list[Candidate]:
+        """The agents that could answer a question directly, the most accurate first."""
 
     def start(self, question: str, conditions: Conditions, choose: Choose | None) -> "Episode":
         """Begin an episode. Without `choose`, it follows the workflow's fixed policy."""

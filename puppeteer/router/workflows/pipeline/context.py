@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -90,7 +91,10 @@ class Context:
     invalid: int = 0  # replies that the gate refused
     dropped: list[str] = field(default_factory=list)  # messages that stayed invalid, each with its fault
     used: list[tuple[str, float]] = field(default_factory=list)  # the role and the tokens of each call
-    _reserved: tuple[float, float] = (0.0, 0.0)
+    deadline: float = math.inf  # in seconds
+    waits: list[float] = field(default_factory=list)  # the seconds of each call that was timed
+    seconds: float = 0.0  # that have passed; calls that ran side by side count once
+    _reserved: tuple[float, float, int] = (0.0, 0.0, 0)  # cost, tokens and calls
     _sent: Counter[Any] = field(default_factory=Counter)
     _serial: int = 0
 
@@ -114,6 +118,7 @@ class Context:
         self._reserved = (
             sum(min((self.estimate(*call) for call in calls), default=0) for calls in able),
             sum(min((self._room(*call) for call in calls), default=0) for calls in able),
+            len(roles),
         )
 
     def barred(self, role: str, agent: str) -> str | None:
@@ -124,6 +129,8 @@ class Context:
             return "token limit"
         if (self.spent + self.estimate(role, agent) + self._reserved[0]) * (1 - 1e-9) > self.budget:
             return "over budget"
+        if self.waits and self.seconds + fmean(self.waits) * (1 + self._reserved[2]) > self.deadline:
+            return "past the deadline"
         return None
 
     def obstacle(self, role: str) -> str | None:
@@ -284,6 +291,7 @@ class Context:
             tokens = step.tokens or (math.ceil((size + len(step.text)) / 4) if more else 0)  # a tool uses none
             self.tokens, self.spent = self.tokens + tokens, self.spent + step.cost
             self.used.append((call.role, tokens))
+            self.waits += [] if step.seconds is None else [step.seconds]
         return steps
 
     def _numbered(self, call: Call) -> Call:

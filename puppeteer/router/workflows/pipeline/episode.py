@@ -27,6 +27,7 @@ class PipelineEpisode(Episode):
         super().__init__(workflow, question, conditions)
         budget = math.inf if conditions.budget is None else conditions.budget
         self.context = Context(workflow, question, budget, set(conditions.unavailable), conditions.price_factors)
+        self.context.deadline = math.inf if conditions.deadline is None else conditions.deadline
         self.pipeline = workflow.pipeline(self.context)
         self.halts = False
         self.choices: list[tuple[Choice, str, int]] = []  # each decision, its action, and the steps before it
@@ -100,6 +101,7 @@ class PipelineEpisode(Episode):
     def _apply(self, call: Call, step: Step | None) -> None:
         self._replies[call.path] = step
         if len(self._replies) == len(self._batch):
+            self.context.seconds += max((step.seconds or 0) if step else 0 for step in self._replies.values())
             self._advance([self._replies[asked.path] for asked in self._batch])
 
     def _returned(self) -> Step | None:

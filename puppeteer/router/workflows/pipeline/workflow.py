@@ -7,12 +7,15 @@ from string import Template
 from typing import Any, ClassVar, Self
 
 from ...errors import PuppeteerError
+from ...messages import Question
 from ...policy.estimates import Estimates
 from ...policy.network import Layout
+from ...prompt_costs import prompt_cost
 from ...router import Router
 from ...storage import Groups
 from ..loading import contents_of, restore_workflow
-from ..protocol import Choose, Conditions
+from ..protocol import Candidate, Choose, Conditions
+from .context import DEFAULT_CALL_TOKENS
 from .definition import Pipeline
 from .episode import PipelineEpisode
 from .features import QuestionReading, layout, read_question
@@ -47,6 +50,7 @@ class AgentInfo:
 @dataclass(frozen=True, eq=False)
 class PipelineWorkflow:
     stored_as: ClassVar[str] = "pipeline"
+    seen: ClassVar[tuple[str, ...]] = ()  # its prompts carry only text
 
     kind: str  # vmao, maven, or the name of a class in `source`
     info: Mapping[str, AgentInfo]
@@ -92,6 +96,16 @@ class PipelineWorkflow:
     def read_question(self) -> Callable[[str], QuestionReading]:
         """Episodes on one question read it once."""
         return lru_cache(4096)(lambda question: read_question(self.estimates, question))
+
+    def candidates(self, question: Question, conditions: Conditions) -> list[Candidate]:
+        """A role lists its agents from the weakest to the strongest. The role with the most of them decides."""
+        ranked = dict.fromkeys(name for names in sorted(self.roles.values(), key=len)[::-1] for name in names[::-1])
+        models = {name: self.info[name] for name in ranked if self.info[name].model}
+        costs = {
+            name: info.per_call + info.per_token * DEFAULT_CALL_TOKENS + prompt_cost(question, (info.per_token,) * 2)
+            for name, info in models.items()
+        }
+        return [Candidate(name, cost * conditions.price_factors.get(name, 1.0)) for name, cost in costs.items()]
 
     def start(self, question: str, conditions: Conditions, choose: Choose | None) -> PipelineEpisode:
         if conditions.paths:

@@ -89,7 +89,11 @@ def or_fallback(pool: Pool, state: State, mask: np.ndarray, action: np.ndarray) 
     each = np.arange(len(state))
     if (legal := mask[each, action]).all():
         return action
-    latest = stop_with(pool, np.where(state.draft >= 0, state.slot[each, state.draft], -1))
+    draft = state.draft
+    if pool.checks_fit:
+        returnable = mask[each[:, None], stop_with(pool, state.slot)] & (state.slot >= 0)
+        draft = np.where(returnable, np.arange(pool.steps), -1).max(1)
+    latest = stop_with(pool, np.where(draft >= 0, state.slot[each, draft], -1))
     call = best_value(pool, state, mask)
     call = np.where(mask[each, call], call, mask.argmax(1))  # a budget may leave only calls with a cut-off
     return np.where(legal, action, np.where(mask[each, latest], latest, call))

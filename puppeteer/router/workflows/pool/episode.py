@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple, Self, cast
 
 import numpy as np
 
-from ...answers.extraction import canonical, extract
+from ...answers.extraction import canonical, extract, unfitting
+from ...answers.structured import answer_fits
 from ...episode import Call, Episode, Step
 from ...errors import PuppeteerError
 from ...policy.encoder import in_background
@@ -45,6 +46,7 @@ class _Path:
     steps: list[Step] = field(default_factory=list)  # the replies, without the verdicts
     action: int | None = None  # decided, and not yet carried out; a stop stays here
     call: Call | None = None  # that carries it out
+    seconds: float = 0.0  # that its calls have taken
 
     @property
     def state(self) -> State:
@@ -58,6 +60,7 @@ class Move(NamedTuple):
     node: _Node
     step: Step | None
     option: int = 0
+    seconds: float = 0.0  # that the path had taken before it
 
 
 class PoolEpisode(Episode):
@@ -71,7 +74,10 @@ class PoolEpisode(Episode):
         for agent, factor in conditions.price_factors.items():
             factors[0, pool.option_agent == pool.index(agent)] = factor
         budget = math.inf if conditions.budget is None else conditions.budget / pool.cost_unit / paths
+        self.text = workflow.text_of(self.question)
         available, weight = pool.without(conditions.unavailable), conditions.cost_weight
+        if self.question.needs or conditions.deadline is not None:
+            available &= pool.able(self.question.needs) & _in_time(pool, conditions, 0.0)
         cut_offs = conditions.cut_offs if isinstance(conditions.cut_offs, bool) else ~pool.without(conditions.cut_offs)
         unread = np.zeros_like(factors), factors
         self._root = _Node(start(pool, *unread, weight, budget, available, conditions.decline, cut_offs))
@@ -87,14 +93,14 @@ class PoolEpisode(Episode):
     async def read_ahead(self, step: Step | None = None) -> None:
         if heads := self.estimates.heads:
             if self._root.by_words is None:
-                await in_background(heads.of_questions, [self.question], np.zeros(len(self.pool.agents)))
+                await in_background(heads.of_questions, [self.text], np.zeros(len(self.pool.agents)))
             if step and step.answer:
-                await in_background(heads.of_replies, [self.question], [step.written], np.zeros(1))
+                await in_background(heads.of_replies, [self.text], [step.written], np.zeros(1))
 
     def move(self, call: Call | None = None, step: Step | None = None) -> Move:
         """For `work_out`: the start, or a call's reply."""
         path = call and self._paths[call.path]
-        return Move(self, path.node, step, path.action or 0) if path else Move(self, self._root, step)
+        return Move(self, path.node, step, path.action or 0, path.seconds) if path else Move(self, self._root, step)
 
     def next_calls(self) -> list[Call]:
         if self._root.by_words is None:
@@ -109,6 +115,7 @@ class PoolEpisode(Episode):
     def _decide(self, index: int, mask: np.ndarray | None = None) -> np.ndarray:
         pool, path = self.pool, self._paths[index]
         state, taken = path.state, len(path.steps)
+        needs, conditions, seconds = self.question.needs, self.conditions, path.seconds
         obs = path.node.obs = path.node.obs or self.workflow.observe(state)
         obs, action = (obs, path.node.choice) if mask is None else (obs._replace(mask=mask), None)
         action = self._act(state, obs) if action is None else action
@@ -116,13 +123,18 @@ class PoolEpisode(Episode):
         def why(masked: int) -> str:  # without `self`, or a finished episode would wait for the garbage collector
             agents = len(pool.options)
             if masked < agents:
-                reasons = barred(pool, state)
+                unable, late = ~pool.able(needs), ~_in_time(pool, conditions, seconds)
+                own = {"cannot take the question": unable, "past the deadline": late}
+                reasons = {reason: where[pool.option_agent] for reason, where in own.items()} | barred(pool, state)
+                reasons["unavailable"] = reasons["unavailable"] & ~(unable | late)[pool.option_agent]
                 held = [reason for reason, where in reasons.items() if np.broadcast_to(where, (1, agents))[0, masked]]
                 return ", ".join(held) or "taken by another path"
             if masked == len(pool.actions) - 1:
                 return "declining is off"
             if masked - agents >= taken:
                 return "no such step yet"
+            if state.slot[0, masked - agents] == masked - agents:
+                return "does not fit the tools or the format"
             return "same as an earlier answer" if path.steps[masked - agents].answer else "the step gave no answer"
 
         self._note(obs, int(action[0]), why, index)
@@ -142,8 +154,9 @@ class PoolEpisode(Episode):
                 other.state.available[0, self.pool.index(call.agent)] = False
             return
         if (option, step) not in path.node.after:
-            path.node.after[option, step] = _Node(_observed([Move(self, path.node, step, option)]))
+            path.node.after[option, step] = _Node(_observed([Move(self, path.node, step, option, path.seconds)]))
         path.node = path.node.after[option, step]
+        path.seconds += _seconds(self.pool, step)
         path.steps += [step] if self.pool.option_check[option] < 0 else []
 
     def _returned(self) -> Step | None:
@@ -153,8 +166,16 @@ class PoolEpisode(Episode):
         ]
         if len(steps) == 1:
             return steps[0]
-        signatures = [self.pool.signature(step.answer if step else None, self.question) for step in steps]
+        signatures = [self.signature_of(step) if step else 0 for step in steps]
         return steps[winner(self.pool, np.array([signatures], np.uint64))[0]]
+
+    def signature_of(self, step: Step) -> int:
+        signed = self.pool.signature(step.answer, self.text)
+        return (
+            unfitting(signed)
+            if self.pool.checks_fit and not answer_fits(self.question, step.text, step.answer)
+            else signed
+        )
 
     def _estimate(self, call: Call) -> float:
         return float((path := self._paths[call.path]).state.cost[0, path.action]) * self.pool.cost_unit
@@ -199,7 +220,7 @@ def work_out(moves: Sequence[Move]) -> None:
     states = [node.state for node in nodes]
     if replies := [move for move in moves if move.step]:
         states.append(after := _observed(replies))
-        for index, (_, node, step, option) in enumerate(replies):
+        for index, (_, node, step, option, _) in enumerate(replies):
             nodes.append(node.after.setdefault((option, cast(Step, step)), _Node(after.only(index))))
     first, state = moves[0].episode, State.joined(states)
     actions = first._act(state, obs := first.workflow.observe(state))
@@ -211,7 +232,7 @@ def work_out(moves: Sequence[Move]) -> None:
 
 
 def _read_questions(episodes: Sequence[PoolEpisode]) -> None:
-    estimates, questions = episodes[0].estimates, [episode.question for episode in episodes]
+    estimates, questions = episodes[0].estimates, [episode.text for episode in episodes]
     by_words, costs = estimates.of_questions(questions)
     priors = estimates.heads.of_questions(questions, by_words) if estimates.heads else by_words
     for episode, plain, prior, cost in zip(
@@ -220,6 +241,8 @@ def _read_questions(episodes: Sequence[PoolEpisode]) -> None:
         root = episode._root
         if root.by_words is None:  # twins share it
             root.by_words, root.state.prior[0] = plain, prior
+            if not episode.question.is_plain:
+                cost = cost + episode.workflow.prompt_costs(episode.question)[episode.pool.option_agent]
             root.state.cost *= cost
 
 
@@ -230,7 +253,7 @@ def _observed(moves: Sequence[Move]) -> State:
     option = np.array([move.option for move in moves])
     agent = pool.option_agent[option]
     if read := [index for index, step in enumerate(steps) if step.answer]:
-        questions = [moves[index].episode.question for index in read]
+        questions = [moves[index].episode.text for index in read]
         texts, answers = [steps[index].written for index in read], [steps[index].answer or "" for index in read]
         prior = np.array([moves[index].episode._root.by_words for index in read])[np.arange(len(read)), agent[read]]
         logits = estimates.of_replies(texts, answers, agent[read], prior, questions, np.arange(len(read)))
@@ -240,7 +263,7 @@ def _observed(moves: Sequence[Move]) -> State:
         option,
         np.array([step.cost / pool.cost_unit for step in steps]),
         np.array(
-            [pool.signature(step.answer, move.episode.question) for step, move in zip(steps, moves, strict=True)],
+            [move.episode.signature_of(step) for step, move in zip(steps, moves, strict=True)],
             np.uint64,
         ),
         estimates.with_tokens(evidence, agent, tokens),
@@ -248,7 +271,19 @@ def _observed(moves: Sequence[Move]) -> State:
         np.array([0.5 if step.verdict is None else step.verdict for step in steps]),
     )
     advance(pool, estimates, state, results)
+    for index, (move, step) in enumerate(zip(moves, steps, strict=True)):
+        if move.episode.conditions.deadline is not None:
+            state.available[index] &= _in_time(pool, move.episode.conditions, move.seconds + _seconds(pool, step))
     return state
+
+
+def _seconds(pool: Pool, step: Step) -> float:
+    return float(pool.latency[pool.index(step.agent)]) if step.seconds is None else step.seconds
+
+
+def _in_time(pool: Pool, conditions: Conditions, seconds: float) -> np.ndarray:
+    """[agents]: whose call is expected to end by the deadline, once so many seconds have passed."""
+    return seconds + pool.latency <= (math.inf if conditions.deadline is None else conditions.deadline)
 
 
 def answer_in(pool: Pool, agent: str, reply: str, answer: str | None) -> str | None:

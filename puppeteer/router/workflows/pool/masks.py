@@ -33,8 +33,8 @@ def barred(pool: Pool, state: State) -> dict[str, np.ndarray]:
 def legal(pool: Pool, state: State) -> np.ndarray:
     """[episodes, actions]. Some action is always legal.
 
-    Unless an episode may decline, it returns an answer if it has one. It can stop with none only once it has a whole
-    reply, or can make no call.
+    Unless an episode may decline, it returns an answer if it has one, and one that fits its question if it has such. It
+    can stop with none only once it has a whole reply, or can make no call.
     """
     options = len(pool.options)
     mask = np.empty((len(state), len(pool.actions)), bool)
@@ -43,6 +43,9 @@ def legal(pool: Pool, state: State) -> np.ndarray:
         calls = calls | reason
     mask[:, :options] = ~calls
     mask[:, options:-1] = state.slot == np.arange(pool.steps)
+    if pool.checks_fit:
+        fits = state.signature & np.uint64(1) == 1
+        mask[:, options:-1] &= fits | ~fits.any(1, keepdims=True)
     mask[:, -1] = state.may_decline | ((state.draft < 0) & ((state.step > state.cut) | calls.all(1)))
     return mask
 

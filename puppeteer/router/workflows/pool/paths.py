@@ -24,4 +24,6 @@ def branch(pool: Pool, mask: np.ndarray, paths: int, choose: Callable[[int, np.n
 
 def winner(pool: Pool, signatures: np.ndarray) -> np.ndarray:
     """[episodes]: the path whose answer most paths share; the earliest on a tie. `signatures` is [episodes, paths]."""
-    return agree(pool, signatures[:, :, None], signatures[:, None]).sum(2).argmax(1)
+    votes = agree(pool, signatures[:, :, None], signatures[:, None]).sum(2)
+    fits = signatures & np.uint64(pool.checks_fit)  # an answer that fits its question comes first
+    return (votes + signatures.shape[1] * fits).argmax(1)

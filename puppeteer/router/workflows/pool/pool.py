@@ -15,10 +15,12 @@ from ...answers.extraction import signature, tolerance
 from ...answers.key_words import key_signature
 from ...answers.structured import CALLS_START
 from ...errors import PuppeteerError
+from ...prompt_costs import PromptPrice
 from ...storage import added, stored_fields
 
 LATEST, LEADER, RIVAL = TARGETS = range(3)  # the drafts that a checker can be sent
 _TARGET_NAMES = ("", " on the leading answer", " on its rival")
+CONVERSATIONS = "conversations"
 
 # What an imported agent reads: so many replies by any of some agents, for each of some such groups.
 Inputs = tuple[tuple[tuple[int, ...], int], ...]
@@ -49,6 +51,12 @@ class Pool:
     # For each agent that reads as it was logged: the agent, its inputs, and how often it can be sent the same ones.
     logged: tuple[tuple[int, Inputs, int], ...] = added(())
     key_words: bool = added(False)  # whether free texts agree by their key words, and not as wholes
+    # What its training tasks needed, of `messages.NEEDS`; and CONVERSATIONS, if any was more than a plain question.
+    seen: tuple[str, ...] = added(())
+    # These have an entry for each agent, or are empty.
+    lacks: tuple[tuple[str, ...], ...] = added(())  # what a question may need that it cannot take
+    prompt_prices: tuple[PromptPrice | None, ...] = added(())  # in the prices' unit
+    seconds: tuple[float, ...] = added(())  # its mean latency
 
     def stored(self) -> dict[str, Any]:
         return stored_fields(self)
@@ -70,6 +78,20 @@ class Pool:
         for agent in [unavailable] if isinstance(unavailable, str) else unavailable:
             available[self.index(agent)] = False
         return available
+
+    def able(self, needs: frozenset[str]) -> np.ndarray:
+        """[agents]: which can take a question with these needs."""
+        return np.array([needs.isdisjoint(lacks) for lacks in self.lacks or [()] * len(self.agents)])
+
+    @cached_property
+    def latency(self) -> np.ndarray:
+        """[agents]: the seconds that a call is expected to take; 0 where that is not known."""
+        return np.array(self.seconds or [0.0] * len(self.agents))
+
+    @cached_property
+    def checks_fit(self) -> bool:
+        """Whether its questions may have tools or a schema, which a reply may fail to fit."""
+        return "tools" in self.seen or "schema" in self.seen
 
     @cached_property
     def steps(self) -> int:
