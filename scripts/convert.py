@@ -7,7 +7,7 @@ from pathlib import Path
 
 from puppeteer.recording.importing import Imported, import_calls
 from puppeteer.router.errors import PuppeteerError
-from scripts.sources import debate, math_roles, mixed, mmlu_pro, routellm_gsm8k, thinking, verified_math
+from scripts.sources import debate, math_roles, mixed, mmlu_pro, routellm_gsm8k, thinking, tool_calls, verified_math
 from scripts.sources.source import GITHUB, complete, from_folder, from_web
 
 SOURCES = {
@@ -19,6 +19,7 @@ SOURCES = {
     "reasoning": thinking.REASONING,
     "verified-math": verified_math.SOURCE,
     "debate": debate.SOURCE,
+    "tool-calls": tool_calls.SOURCE,
 }
 
 

@@ -1,5 +1,6 @@
 """An environment's recorded steps as rows, without making a call. A miss is left out, never invented."""
 
+import json
 import shlex
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +22,10 @@ from puppeteer.recording.store import Store
 from puppeteer.router import Question, Step
 from puppeteer.router.answers.agreement import respelled
 from puppeteer.router.errors import PuppeteerError
+from puppeteer.router.messages import FIELDS, written
 from puppeteer.tasks.groups import task_groups
+from puppeteer.tasks.requests import read_requests
+from puppeteer.tasks.tables import Table
 from puppeteer.tasks.task import Task
 
 T = TypeVar("T")
@@ -88,15 +92,23 @@ def task_table(tasks: Sequence[Task], covered: Sequence[bool] | None = None) -> 
 def _from_logs(env: Environment) -> Recorded:
     assert env.spec.outcomes
     logs = read_outcomes(env.folder / env.spec.outcomes.path)
-    tasks = logs.unique("task_id", keep="first", maintain_order=True).select("task_id", "question", "split", "group")
-    tasks = tasks.with_columns(task_groups(tasks["question"], tasks["group"]))
-    logs = logs.drop("question", "split").join(tasks.with_row_index("task").select("task", "task_id"), on="task_id")
+    tasks = logs.unique("task_id", keep="first", maintain_order=True)
+    requests = _requests(read_requests(Table(env.spec.outcomes.path, tasks.with_row_index("row"))).items())
+    transcripts = tasks["question"].clone().scatter(list(requests), list(map(str, requests.values())))
+    tasks = tasks.select("task_id", transcripts, "split", task_groups(tasks["question"], tasks["group"]))
+    logs = logs.drop("question", "split", *FIELDS).join(
+        tasks.with_row_index("task").select("task", "task_id"), on="task_id"
+    )
     spellings = {text: respelled(env.spec.outcomes.extractor, text) for text in logs["answer"].drop_nulls().unique()}
     logs = logs.with_columns(pl.col("answer").replace(spellings))  # an earlier import may have stored 18.0
     most = {name: agent.calls for name, agent in env.spec.agents.items()}
     logs = priced(env, replayable(logs, most)).sort("task", "level", "agent_index", "sample")
     steps = logs.with_columns(
-        agent="agent_index", sample=place(), read=rows_read(logs), text="response", output_tokens="completion_tokens"
+        agent="agent_index",
+        sample=place(),
+        read=rows_read(logs),
+        text=_written(logs),
+        output_tokens="completion_tokens",
     )
     calls = dict(logs.group_by("agent", "task").len().group_by("agent").agg(pl.col("len").max()).rows())
     return Recorded(
@@ -106,7 +118,15 @@ def _from_logs(env: Environment) -> Recorded:
         env.spec.outcomes.extractor,
         tuple(name for name in most if name in env.spec.outcomes.given_by),
         _checkers(env),
+        requests,
     )
+
+
+def _written(logs: pl.DataFrame) -> pl.Series:
+    """Each reply with its tool calls, as a router in use reads it."""
+    calling = logs.select("response", "tool_calls").with_row_index().drop_nulls("tool_calls")
+    texts = [written(text or "", json.loads(calls)) for _, text, calls in calling.iter_rows()]
+    return logs["response"].clone().scatter(calling["index"], texts) if texts else logs["response"]
 
 
 def _from_store(env: Environment) -> Recorded:

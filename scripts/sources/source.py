@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -27,6 +27,8 @@ class Source:
     grader: str
     prices: dict[str, tuple[float, float]]  # by agent: dollars per million input and output tokens
     calls: Callable[[Read, bool], Iterator[Call]]  # the flag asks for the source's plainer rules, if it has any
+    # The repository and commit of each top folder that comes from another.
+    elsewhere: dict[str, tuple[str, str]] = field(default_factory=dict)
 
 
 def from_folder(folder: Path) -> Read:
@@ -40,7 +42,8 @@ def from_folder(folder: Path) -> Read:
 
 def from_web(source: Source, host: str = GITHUB) -> Read:
     def read(path: str) -> bytes:
-        url = f"{host}/{source.repository}/{source.commit}/{quote(path)}"
+        repository, commit = source.elsewhere.get(path.partition("/")[0], (source.repository, source.commit))
+        url = f"{host}/{repository}/{commit}/{quote(path)}"
         try:
             with urlopen(url, timeout=120) as response:
                 return response.read()
@@ -74,6 +77,8 @@ def reads(agent: str, *samples: int) -> list[dict[str, Any]]:
 def complete(calls: Iterable[Call], agents: int) -> pl.DataFrame:
     """The first of duplicate questions, and only the questions that every agent answered."""
     table = pl.DataFrame([{"sample": 0} | row for row in calls], infer_schema_length=None)
+    if "task_id" in table.columns:  # the source has its own, and may ask one question with different tools
+        return table.filter(pl.col("agent").n_unique().over("task_id") == agents)
     table = table.unique(["question", "agent", "sample"], keep="first", maintain_order=True)
     table = table.filter(pl.col("agent").n_unique().over("question") == agents)
     # With its own id, a question stays a task apart from one that differs only in white space.
