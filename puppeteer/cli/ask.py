@@ -44,11 +44,14 @@ class Settings(Section):
     """Parallel paths; by default, as many as in training."""
     decline: bool = False
     """Lets a pool's router give no answer where it expects none to be worth its cost."""
+    cut_offs: bool = True
+    """Lets the router cap the tokens of a call, where it was trained to and the model's server honours that."""
 
 
 def run(settings: Settings) -> None:
     from puppeteer.pool.environment import load_environment
     from puppeteer.recording.caller import Store, agreed_limit, open_caller
+    from puppeteer.rollout.cut_offs import CutOffs
     from puppeteer.rollout.live import agents_for, answer, router_for
     from puppeteer.rollout.prices import follow_prices
 
@@ -57,22 +60,24 @@ def run(settings: Settings) -> None:
     agents, weight = agents_for(router, env), settings.cost_weight
     if not settings.question.strip():
         raise PuppeteerError("the question is empty")
-    repriced = follow_prices(router, env)
+    repriced, is_shipped = follow_prices(router, env), env.folder.parent == shipped("envs").resolve()
+    cut_offs = CutOffs(router, env, None if is_shipped else env.folder)
+    capped = settings.cut_offs and cut_offs.agents()
     if settings.spend is not None or settings.quality is not None:
         if weight is not None:
             raise PuppeteerError("give only one of cost_weight, spend and quality")
-        weight = router.weight_for(spend=settings.spend, quality=settings.quality)
+        capped = capped is True  # the router was measured with all of its cut-offs, and with none
+        weight = router.weight_for(spend=settings.spend, quality=settings.quality, cut_offs=capped)
         if repriced.factors:
             log.warning("spend and quality are aimed at by figures from training, when prices were different")
-    episode, estimate = _begin(repriced, env, settings, weight)
+    episode, estimate = _begin(repriced, env, settings, weight, capped)
     max_spend = agreed_limit(env, settings.max_spend or settings.budget, estimate)
 
     async def ask() -> float:
-        # A shipped recording stays as it is.
-        store = Store() if env.folder.parent == shipped("envs").resolve() else None
+        store = Store() if is_shipped else None  # a shipped recording stays as it is
         async with open_caller(env, max_spend=max_spend, store=store, grading=False, interactive=True) as caller:
             only_cap = settings.max_spend is None and settings.budget is not None
-            await answer(episode, agents, caller, settings.budget, budget_is_max_spend=only_cap)
+            await answer(episode, agents, caller, settings.budget, budget_is_max_spend=only_cap, cut_offs=cut_offs)
         return caller.spent
 
     spent = asyncio.run(ask())
@@ -80,7 +85,7 @@ def run(settings: Settings) -> None:
 
 
 def _begin(
-    repriced: "Repriced", env: "Environment", settings: Settings, weight: float | None
+    repriced: "Repriced", env: "Environment", settings: Settings, weight: float | None, cut_offs: bool | list[str]
 ) -> tuple["Episode", Callable[[], float]]:
     """The episode, and a generous estimate of its cost."""
     from puppeteer.recording.estimate import episode_cost
@@ -91,6 +96,7 @@ def _begin(
         "budget": settings.budget,
         "unavailable": settings.unavailable,
         "decline": settings.decline,
+        "cut_offs": cut_offs,
     }
     if router.workflow.kind == "pool":
         costs = router.workflow.estimates.mean_cost * [repriced.factors.get(agent, 1) for agent in router.agents]
@@ -111,7 +117,9 @@ def _account(episode: "Episode", spent: float, simulated: bool) -> str:
         lines += [episode.audit, "", f"{counts}, and {episode.context.invalid} replies failed the gate."]
     else:
         for number, step in enumerate(episode.steps, 1):
-            lines += [f"{number}. {step.agent} (cost {step.cost:.3g})", textwrap.indent(step.text.strip(), "   ")]
+            verdict = "" if step.verdict is None else f", verdict {step.verdict:g}"
+            text = f"(cut off after {step.output_tokens} tokens)" if step.cut_off else step.text.strip()
+            lines += [f"{number}. {step.agent} (cost {step.cost:.3g}{verdict})", textwrap.indent(text, "   ")]
         lines.append("")
     paid = "in a simulation, with no language model" if simulated else f"of which {spent:.3g} was paid now"
     lines.append(f"The calls cost {episode.cost:.3g}, {paid}.")

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +25,12 @@ def card(
     baseline: str | None,
     results: Mapping[str, Any] | None,
     test_tasks: int,
-    test_figures: Sequence[tuple[float, float, float]],
+    test_figures: Sequence[tuple[float, ...]],
 ) -> str:
     settings = [*([f"env={env.name}"] if env else []), *([f"baseline={baseline}"] if baseline else [])]
     source = "RUN" if router.network else getattr(router.workflow, "style", "RUN")
     commands = [router.command, shlex.join(["puppeteer", "export", f"router={source}", "out=DIR", *settings])]
+    curves = router.curve, router.curve_with_cut_offs
     templates = jinja2.Environment(
         undefined=jinja2.StrictUndefined, finalize=_as_text, trim_blocks=True, keep_trailing_newline=True
     )
@@ -43,7 +45,7 @@ def card(
             results=results,
             simulated=(env and env.simulated) or (results and "simulation" in results and results["simulation"]),
             test_tasks=test_tasks,
-            test_figures=test_figures,
+            figures=test_figures or [(*plain, *capped[1:]) for plain, capped in zip_longest(*curves, fillvalue=())],
             version=version("puppeteer-rl"),
         )
     except jinja2.UndefinedError as error:
@@ -70,6 +72,8 @@ def _agent(router: Router, name: str, env: Environment | None) -> dict[str, Any]
         index = pool.index(name)
         cost = float(router.workflow.estimates.mean_cost[index]) * pool.cost_unit
         row |= {"reads": pool.reads[index], "calls": pool.calls[index], "cost": cost}
+        row["caps"] = [cap for agent, cap in pool.cut_offs if agent == index]
+        row |= {"reads": "one draft, to check it", "calls": "one for each draft"} if index in pool.checkers else {}
     spec = env.spec.agents.get(name) if env else None
     if env and spec and spec.model and (price := env.spec.models[spec.model].price):
         parts = price.model_dump(exclude_defaults=True)

@@ -1,4 +1,4 @@
-"""ReplayState as the trained policy plays them, which an export must then repeat."""
+"""Episodes as the trained policy plays them, which an export must then repeat."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,11 +9,12 @@ import numpy as np
 from puppeteer.rollout.play import Outcomes
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Router
+from puppeteer.router.answers.checks import read_verdict
 from puppeteer.router.answers.extraction import extract
 from puppeteer.router.policy.network import Observation
 
-# `question`, the `conditions` of `start`, the `answer`, and `replies`: each an agent, a path, and the arguments of
-# `observe`, or None for a failure.
+# `question`, the `conditions` of `start`, the `answer`, and `replies`: each an agent, a path, the call's cut-off,
+# and the arguments of `observe`, or None for a failure.
 Case = dict[str, Any]
 
 MADE_UP = 500  # episodes
@@ -22,7 +23,7 @@ _WORDS = "sum prime train apples list function why how many which cell law cost 
 
 
 def made_up(router: Router) -> tuple[list[Case], list[Observation]]:
-    """ReplayState on random words, under varied conditions and with failures; and what the policy saw in the first."""
+    """Episodes on random words, under varied conditions and with failures; and what the policy saw in the first."""
     rng, cases = np.random.default_rng(0), []
     views: list[Observation] = []
 
@@ -39,6 +40,7 @@ def made_up(router: Router) -> tuple[list[Case], list[Observation]]:
             "cost_weight": float(np.exp(rng.uniform(*np.log(np.maximum(router.weight_range, 1e-6))))),
             "budget": rng.uniform(0, 2 * spent / number) if number % 4 == 3 else None,
             "unavailable": [agent for agent in router.agents if rng.random() < 0.1],
+            "cut_offs": number % 3 > 0,
         }
         conditions["cost_weight"] = min(conditions["cost_weight"], router.weight_range[1])
         episode, replies = router.start(words(), **conditions), []
@@ -47,7 +49,12 @@ def made_up(router: Router) -> tuple[list[Case], list[Observation]]:
             schema = calls[0].schema if rng.random() > 0.1 else None  # a pipeline's gate must see bad replies too
             reply = json.dumps(_fitting(schema, rng)) if schema else f"{words()} {answer}"
             said: Any = {"reply": reply, "answer": answer} if rng.random() > 0.05 else None
-            replies.append((calls[0].agent, calls[0].path, said))
+            if said and router.workflow.kind == "pool":
+                cap = calls[0].max_tokens
+                said |= {"output_tokens": min(int(rng.integers(1, 2 * (cap or 500))), cap or 10**6)}
+                said |= {"answer": ""} if said["output_tokens"] == cap else {}
+                said |= {"verdict": float(rng.choice([0, 0.7, 1]))} if router.workflow.pool.checkers else {}
+            replies.append((calls[0].agent, calls[0].path, calls[0].max_tokens, said))
             episode.observe(calls[0], **said) if said else episode.fail(calls[0])
         spent += episode.cost
         cases.append(_case(episode.question, conditions, replies, episode.answer))
@@ -73,24 +80,41 @@ def _fitting(schema: Mapping[str, Any], rng: np.random.Generator) -> Any:
 
 
 def evaluated(
-    replay: Replay, tasks: np.ndarray, weight: float, outcomes: Outcomes, most: int | None = None
+    replay: Replay,
+    tasks: np.ndarray,
+    weight: float,
+    outcomes: Outcomes,
+    most: int | None = None,
+    cut_offs: bool = False,
 ) -> Iterator[Case]:
     """The first `most` episodes of an evaluation, with the recorded replies."""
     pool, steps = replay.pool, replay.recorded.steps
 
-    def reply(path: int, row: int) -> tuple[str, int, dict[str, Any]]:
+    def reply(path: int, row: int, cap: int | None) -> tuple[str, int, int | None, dict[str, Any]]:
         agent, text, cost, answer = (steps.item(row, column) for column in ("agent", "text", "cost", "answer"))
-        name, said = pool.agents[agent], {"reply": text, "cost": cost}
-        # The export reads the answer itself, unless its caller would have to give it, as for a cut-off reply.
-        if not pool.extractor or name in pool.given_by or extract(pool.extractor, text) != answer:
+        name, said, tokens = pool.agents[agent], {"reply": text, "cost": cost}, replay.tokens[row]
+        if cap and tokens > cap:
+            cost = float(replay.cost_of(np.array(row), np.array(cap))) * pool.cost_unit
+            return name, path, cap, {"reply": "", "cost": cost, "output_tokens": cap}
+        # The export reads the reply itself, unless its caller would have to, as for one that ran out of tokens.
+        if agent in pool.checkers:
+            said |= {} if read_verdict(text) == replay.verdict[row] else {"verdict": float(replay.verdict[row])}
+        elif not pool.extractor or name in pool.given_by or tokens == cap or extract(pool.extractor, text) != answer:
             said["answer"] = answer or ""
-        return name, path, said
+        if not np.isnan(tokens) and answer:
+            said["output_tokens"] = int(tokens)
+        return name, path, cap, said
 
-    columns = (column[:most].tolist() for column in (tasks, outcomes.rows, outcomes.returned))
-    for task, paths, returned in zip(*columns, strict=True):
-        replies = [reply(path, row) for path, rows in enumerate(paths) for row in rows if row >= 0]
+    assert outcomes.caps is not None
+    # The replay has no cut-offs for an agent whose tokens this recording lacks.
+    capped = np.array(pool.agents)[replay.start(tasks[:1], weight, cut_offs=cut_offs).may_cut[0]].tolist()
+    conditions = {"cost_weight": weight, "cut_offs": capped}
+    columns = (column[:most].tolist() for column in (tasks, outcomes.rows, outcomes.caps, outcomes.returned))
+    for task, paths, caps, returned in zip(*columns, strict=True):
+        made = [(path, *call) for path, rows in enumerate(paths) for call in zip(rows, caps[path], strict=True)]
+        replies = [reply(path, row, cap or None) for path, row, cap in made if row >= 0]
         answer = steps.item(returned, "answer") if returned >= 0 else None
-        yield _case(replay.recorded.tasks.item(task, "question"), {"cost_weight": weight}, replies, answer)
+        yield _case(replay.recorded.tasks.item(task, "question"), conditions, replies, answer)
 
 
 def _case(question: str, conditions: dict[str, Any], replies: Sequence[Any], answer: str | None) -> Case:

@@ -28,7 +28,7 @@ with needs("langgraph", "a graph"):
 log = logging.getLogger(__name__)
 
 BEGIN, DECIDE = "puppeteer_begin", "puppeteer_decide"
-_CONDITIONS = ("cost_weight", "budget", "unavailable", "deadline")
+_CONDITIONS = ("cost_weight", "budget", "unavailable", "deadline", "cut_offs")
 Report = dict[str, Any]
 
 
@@ -129,6 +129,7 @@ class GraphState(TypedDict, total=False):
     response_format: dict[str, Any] | None
     cost_weight: float | None
     budget: float | None
+    cut_offs: bool | list[str]  # whether the agents, or which of them, honour a call's `max_tokens`
     unavailable: list[str]
     deadline: float | None
     episode: dict[str, Any]  # `router.resume` makes an episode of it
@@ -166,8 +167,9 @@ def build_graph(
     def decide(state: GraphState) -> dict[str, Any]:
         episode = router.resume(state["episode"])
         report_all(episode, sorted(state["reports"], key=lambda report: report["call"]))
-        if not episode.steps and not episode.next_calls():
-            raise PuppeteerError(f"no agent replied; the last raised {state['reports'][-1]['error']}")
+        errors = [report["error"] for report in state["reports"] if "error" in report]
+        if errors and not episode.uncut_steps and not episode.next_calls():
+            raise PuppeteerError(f"no agent replied; the last raised {errors[-1]}")
         return progress(episode)
 
     def dispatch(state: GraphState) -> list[Send] | str:

@@ -14,6 +14,7 @@ from puppeteer.pool.agents import Agent
 from puppeteer.pool.backends import Terms, backend_terms, open_backends
 from puppeteer.pool.environment import Environment, load_environment
 from puppeteer.recording.caller import Caller
+from puppeteer.rollout.cut_offs import CutOffs
 from puppeteer.rollout.live import agents_for, answer, router_for
 from puppeteer.rollout.prices import Repriced, follow_prices
 from puppeteer.router import Episode, Router
@@ -36,18 +37,29 @@ class Service:
     """Made by `connect`. Many questions may be awaited at once."""
 
     def __init__(
-        self, repriced: Repriced, agents: Mapping[str, Agent], caller: Caller, journal: Journal | None, watch: Watcher
+        self,
+        repriced: Repriced,
+        agents: Mapping[str, Agent],
+        caller: Caller,
+        journal: Journal | None,
+        watch: Watcher,
+        cut_offs: CutOffs,
     ) -> None:
         self.repriced, self.router = repriced, repriced.router
         self.agents, self.caller, self.journal = agents, caller, journal
-        self._watch, self._batcher = watch, Batcher()
+        self._watch, self._batcher, self.cut_offs = watch, Batcher(), cut_offs
         self.budget_is_max_spend = False  # as `rollout.live.answer` takes it
 
     async def ask(
         self, question: str, history: Sequence[Message] = (), max_tokens: int | None = None, **conditions: Any
     ) -> Answered:
         """`history` is the system prompt and the earlier turns; `conditions` are those of the router's `start`."""
-        return await self.finish(self.repriced.start(question, **conditions), history, max_tokens)
+        return await self.finish(self.start(question, max_tokens, **conditions), history, max_tokens)
+
+    def start(self, question: str, max_tokens: int | None = None, **conditions: Any) -> Episode:
+        """Cut-offs are on for the models that honour them, unless the `conditions` have `cut_offs=False`."""
+        wanted = conditions.pop("cut_offs", None)
+        return self.repriced.start(question, **conditions, cut_offs=self.cut_offs.agents(max_tokens, wanted))
 
     async def finish(
         self, episode: Episode, history: Sequence[Message] = (), max_tokens: int | None = None
@@ -55,7 +67,9 @@ class Service:
         """Raises SpendLimit if a call does not fit under max_spend, and Outage only if no agent replied."""
         session, budget = Session(self.caller, self._watch, history, max_tokens), episode.conditions.budget
         left = None if budget is None else max(budget - episode.cost, 0)
-        await answer(episode, self.agents, session, left, self._batcher.read_ahead, self.budget_is_max_spend)
+        await answer(
+            episode, self.agents, session, left, self._batcher.read_ahead, self.budget_is_max_spend, self.cut_offs
+        )
         if self.journal:
             state = {"time": time.time(), "history": history, "answer": episode.answer, "cost": episode.cost}
             self.journal.add_episode(state | episode.state())
@@ -94,7 +108,7 @@ async def connect(
         journal = stack.enter_context(Journal(Path(record))) if record else None
         caller = Caller(journal, backends, terms, concurrency, max_spend, interactive=True)
         stack.push_async_callback(caller.aclose)
-        yield Service(repriced, agents, caller, journal, watch)
+        yield Service(repriced, agents, caller, journal, watch, CutOffs(router, env))
 
 
 def _impatient(terms: Terms) -> Terms:

@@ -13,9 +13,9 @@ TIE = 1e-4  # between the probabilities of the two best actions
 
 def outcome(router: Any, case: dict[str, Any]) -> str:
     episode = router.start(case["question"], **case["conditions"])
-    for agent, path, said in case["replies"]:
+    for agent, path, cap, said in case["replies"]:
         call = next((call for call in episode.next_calls() if (call.agent, call.path) == (agent, path)), None)
-        if call is None:
+        if call is None or call.max_tokens != cap:
             break
         episode.observe(call, **said) if said else episode.fail(call)
     else:

@@ -55,7 +55,7 @@ class Session:
             raise failure if isinstance(failure, Outage) else Outage(str(failure)) from None
         self._watch(backend, reply)
         self.usage.add(reply, self._caller.terms[backend].price.of(reply))
-        if reply.finish == "length":
+        if reply.finish == "length" and (reply.text or not request.other_caps):
             self.cut_off.add(reply.text)
         return reply
 

@@ -44,7 +44,7 @@ class Tested:
     """A router's episodes on the test tasks of a recording."""
 
     tasks: int
-    figures: list[tuple[float, float, float]]  # cost weight, quality, and mean spend in the prices' unit
+    figures: list[tuple[float, ...]]  # cost weight, quality and cost; then those two with cut-offs, if it has any
     cases: list[cases.Case]
 
 
@@ -111,9 +111,12 @@ def on_test_tasks(router: Router, replay: Replay, most: int | None = REPEATED_TA
     tested = Tested(len(tasks), [], [])
     weights = np.unique(np.clip(EvalSettings().cost_weights, *router.weight_range)).tolist()
     for weight in weights:
-        outcomes = play_policy(replay, router.workflow, router.policy, tasks, weight, cut_offs=False)
-        tested.figures.append((weight, outcomes.score.mean(), outcomes.cost.mean() * router.workflow.cost_unit))
-        tested.cases.extend(cases.evaluated(replay, tasks, weight, outcomes, most))
+        figures = [weight]
+        for cut_offs in (False, True)[: 1 + bool(replay.pool.cut_offs)]:
+            outcomes = play_policy(replay, router.workflow, router.policy, tasks, weight, cut_offs=cut_offs)
+            figures += [outcomes.score.mean(), outcomes.cost.mean() * router.workflow.cost_unit]
+            tested.cases.extend(cases.evaluated(replay, tasks, weight, outcomes, most, cut_offs))
+        tested.figures.append(tuple(figures))
     return tested
 
 

@@ -14,7 +14,7 @@ Finish = Literal["stop", "length", "error"]
 
 @dataclass(frozen=True)
 class Request:
-    """One call. Everything here but `wire` is in its key; a model's address, timeout and price are not here."""
+    """One call. Its key has all but the last two fields; a model's address, timeout and price are not here."""
 
     model: str  # the model's own name, as its server knows it, or `tool:<name>`
     messages: Conversation
@@ -22,6 +22,8 @@ class Request:
     sample: int = 0
     # Settings of `sampling` in the form that servers are sent, which can change without orphaning stored calls.
     wire: dict[str, Any] = field(default_factory=dict, compare=False)
+    # Other values of max_tokens, or None for none, under which a stored reply may answer this request.
+    other_caps: tuple[int | None, ...] = field(default=(), compare=False)
 
     @cached_property
     def key(self) -> bytes:

@@ -11,13 +11,14 @@ from typing import Any
 from puppeteer.models.spec import LiveModel, Price
 from puppeteer.models.tokens import most_completion_tokens
 from puppeteer.models.types import Reply, Request
-from puppeteer.pool.checkers import Tests, VerdictFunction, load_tests, load_verdict_function, read_verdict
+from puppeteer.pool.checkers import Tests, VerdictFunction, load_tests, load_verdict_function
 from puppeteer.pool.conversations import as_transcript, in_conversation, with_format
 from puppeteer.pool.environment import Environment
 from puppeteer.pool.prompts import Role, load_role
 from puppeteer.pool.spec import AgentSpec
 from puppeteer.pool.tool_loop import ToolLoop, Turns
 from puppeteer.router import Call, Question, Step
+from puppeteer.router.answers.checks import read_verdict
 from puppeteer.router.answers.extraction import extract
 from puppeteer.router.answers.passages import visible, without_thoughts
 from puppeteer.router.errors import PuppeteerError
@@ -102,7 +103,8 @@ class Agent:
         if self.spec.model:
             request = self._request(self.role, values, question, sample)
             if cap and cap < most_completion_tokens(request):
-                request = replace(request, sampling=request.sampling | {"max_tokens": cap})
+                known = request.sampling.get("max_tokens"), cap
+                request = replace(request, sampling=request.sampling | {"max_tokens": cap}, other_caps=known)
             last = yield from self._ask(request, turns)
             parts.append(last.text)
         else:

@@ -20,6 +20,7 @@ from puppeteer.pool.backends import Terms, backend_terms, open_backends
 from puppeteer.pool.cluster.backends import open_cluster
 from puppeteer.pool.environment import Environment
 from puppeteer.recording import claims
+from puppeteer.recording.capped import under_other_caps
 from puppeteer.recording.health import Health
 from puppeteer.recording.rate_limits import RateLimiter
 from puppeteer.recording.spending import Budget, Overruns, agreed_limit, shortened
@@ -161,7 +162,7 @@ class Caller:
         raise OverBudget(f"a call to {terms.label} costs more than the {left:.3g} left of the budget; raise it")
 
     def _stored(self, request: Request) -> Reply | None:
-        return self.store.get(request) if self.store else None
+        return (self.store.get(request) or under_other_caps(self.store, request)) if self.store else None
 
     async def _mark(self, offer: Request) -> Reply:
         if self._marker is None:

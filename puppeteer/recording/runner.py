@@ -17,6 +17,7 @@ from puppeteer.models.types import Reply, Request
 from puppeteer.pool.agents import Agent
 from puppeteer.pool.environment import Environment
 from puppeteer.recording.caller import DEFAULT_CONCURRENCY, Caller, Down, Outage, open_caller
+from puppeteer.recording.capped import as_if_capped
 from puppeteer.recording.replay import replay
 from puppeteer.router import Call, Episode, Step, Workflow
 from puppeteer.router.errors import PuppeteerError
@@ -84,16 +85,23 @@ class Runner:
             return [await one(0, starts[0])]
         return await together(one(*numbered) for numbered in enumerate(starts))
 
-    async def advance(self, episode: Episode) -> None:
-        """Make calls until the episode is over or halts. Raises Outage if one gets no reply."""
+    async def advance(self, episode: Episode) -> list[Step]:
+        """Make calls until the episode is over or halts, and return those paid for. Raises Outage if one gets no reply.
+
+        A call with a cut-off is made in full, and then cut: it is paid for once, and replays under every cap.
+        """
+        whole: list[Step] = []
         if (caller := self.caller) is None:
             advance_by(self._simulated_step, episode)
-            return
+            return whole
 
         async def perform(call: Call) -> Step:
-            return _priced(await caller.run(self.agents[call.agent].reply_to(call)), episode)
+            agent = self.agents[call.agent]
+            whole.append(step := await caller.run(agent.reply_to(replace(call, max_tokens=None))))
+            return _priced(as_if_capped(step, call.max_tokens, agent.price), episode)
 
         await run_episode(episode, perform)
+        return whole
 
     async def score(self, task: Task, answer: str | None) -> float | None:
         scoring = self.grader.scoring(task, answer)
@@ -106,11 +114,11 @@ class Runner:
 
     async def _finish(self, task: Task, episode: Episode) -> Scored | None:
         try:
-            await self.advance(episode)
+            paid_for = await self.advance(episode)
             score = await self.score(task, episode.answer)
             # A pool's calls are replayed later, and each of them then needs its own score.
             if self.grader.makes_calls and episode.workflow.kind == "pool":
-                await together(self.score(task, step.answer) for step in episode.steps)
+                await together(self.score(task, step.answer) for step in paid_for)
         except Down:
             raise
         except Outage as outage:

@@ -84,12 +84,14 @@ class ConditionRanges(Section):
         else:
             assert workflow.estimates
             agents, drawn = list(workflow.agents), self._draw(workflow.estimates.mean_cost, count, rng, mild=True)
+        capped = bool(workflow.estimates and workflow.estimates.tokens is not None)
         return [
             Conditions(
                 weight,
                 None if budget == np.inf else budget * workflow.cost_unit,
                 [agent for agent, there in zip(agents, available, strict=True) if not there],
                 dict(zip(agents, prices, strict=True)),
+                cut_offs=capped and rng.random() >= _UNCUT,
             )
             for weight, budget, available, prices in zip(*(array.tolist() for array in drawn.values()), strict=True)
         ]

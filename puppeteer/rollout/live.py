@@ -12,6 +12,7 @@ from puppeteer.pool.environment import Environment
 from puppeteer.pool.pipelines import pipeline_agents, pipeline_of, rules_router
 from puppeteer.recording.caller import Budget, CallMaker, Outage, OverBudget, SpendLimit, drive
 from puppeteer.recording.runner import together
+from puppeteer.rollout.cut_offs import CutOffs
 from puppeteer.router import Call, Episode, Router, Step
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.running import ReadAhead, read_ahead, run_episode
@@ -35,10 +36,15 @@ def agents_for(router: Router, env: Environment) -> dict[str, Agent]:
     if router.workflow.kind != "pool":
         return pipeline_agents(router.workflow, env)
     agents = {agent.name: agent for agent in load_agents(env)}
-    for name, reads in zip(router.agents, router.workflow.pool.reads, strict=True):
+    for index, (name, reads) in enumerate(zip(router.agents, router.workflow.pool.reads, strict=True)):
         if name not in agents:
             raise PuppeteerError(f"the router calls {name}, but {env.name} has only {', '.join(agents)}")
+        if (checks := index in router.workflow.pool.checkers) != agents[name].checks:
+            wanted = "verdict" if checks else "answer"
+            raise PuppeteerError(f"in {env.name}, {name} needs `gives: {wanted}`, as when the router was trained")
         found: Any = (agents[name].spec.reads, agents[name].extractor)
+        if reads == "logged" and found[0] != "task":  # each call says which steps it is to be shown
+            reads = found[0]
         if found != (reads, router.workflow.pool.extractor or found[1]):
             raise PuppeteerError(
                 f"in {env.name}, {name} reads {found[0]} and gives answers of kind {found[1]}; "
@@ -64,19 +70,22 @@ async def answer(
     budget: float | None = None,
     ahead: ReadAhead = read_ahead,
     budget_is_max_spend: bool = False,
+    cut_offs: CutOffs | None = None,
 ) -> None:
     """Run an episode in use, within `budget`. An agent that fails, or that the budget cannot pay for, is done without.
 
     Reaching the caller's max_spend raises SpendLimit, since going on with cheaper agents would give a worse answer
     than was asked for. That is so unless `budget_is_max_spend`: the caller has no cap but this episode's budget.
+    An episode that was started with cut-offs needs `cut_offs`, which watches their replies.
     """
     cap = None if budget is None else Budget(budget)
     outages: list[Outage] = []
+    make = cut_offs.perform if cut_offs else lambda agent, call, *paying: drive(agent.reply_to(call), *paying)
 
     async def perform(call: Call) -> Step | None:
         started = time.monotonic()
         try:
-            step = await drive(agents[call.agent].reply_to(call), caller, cap)
+            step = await make(agents[call.agent], call, caller, cap)
             return replace(step, seconds=time.monotonic() - started)  # a deadline counts retries and waits too
         except (Outage, OverBudget, SpendLimit) as failure:
             if isinstance(failure, SpendLimit) and not budget_is_max_spend:
@@ -86,5 +95,5 @@ async def answer(
             return None
 
     await run_episode(episode, perform, ahead)
-    if outages and not episode.steps:
+    if outages and not episode.uncut_steps:
         raise outages[-1]

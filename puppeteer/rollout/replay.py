@@ -47,7 +47,7 @@ class Replay:
         self.score = np.append(steps["score"].to_numpy(), 0)
         self.cost = np.append(steps["cost"].to_numpy() / pool.cost_unit, 0)
         self._seconds = np.append(steps["seconds"].to_numpy(), 0)
-        self.verdict = np.append(steps["verdict"].to_numpy(), np.nan)
+        self.verdict = np.append(steps["verdict"].fill_null(0.5).to_numpy(), 0.5)  # an unreadable one says nothing
         tokens, price = token_columns(recorded)
         self.tokens, self._token_price = np.append(tokens, np.nan), np.append(price / pool.cost_unit, 0)
         questions = recorded.tasks["question"].gather(steps["task"]) if pool.key_words else repeat("")
@@ -84,6 +84,7 @@ class Replay:
         prior, cost = self.estimates.of_options(pool, self.readings.prior[tasks], self.readings.cost[tasks])
         available = self._able[tasks] & available if self.recorded.requests else available
         state = start(pool, prior, cost * prices[:, pool.option_agent], weight, budget, available, decline, cut_offs)
+        state.may_cut &= self._can_cut
         order = np.tile([0, 1], (count, 1))
         return ReplayState(
             **vars(state), origin=np.arange(count), task=tasks, row=state.agent.copy(), price=prices, order=order
@@ -191,6 +192,13 @@ class Replay:
         first = np.full((len(self.recorded.tasks), len(self.pool.agents), samples), -1, np.int32)
         first[task[rows], agent[rows], sample[rows]] = rows
         return first
+
+    @cached_property
+    def _can_cut(self) -> np.ndarray:
+        """[agents]. A router may be played on a recording without the token counts or the prices that a cap needs."""
+        agents, saves = len(self.pool.agents), (self.tokens * self._token_price > 0)[:-1]
+        known = np.bincount(self.agent[:-1], saves, agents) >= 0.9 * np.bincount(self.agent[:-1], minlength=agents)
+        return known | ~np.isin(np.arange(agents), self.pool.option_agent[self.pool.capped])
 
     @cached_property
     def _covered(self) -> np.ndarray:

@@ -70,7 +70,7 @@ async def finish(episode: Episode, agents: Mapping[str, AgentFunction]) -> None:
         return as_step(episode, call, result, time.monotonic() - started)
 
     await run_episode(episode, perform)
-    if errors and not episode.steps:
+    if errors and not episode.uncut_steps:
         raise errors[-1]
 
 

@@ -159,7 +159,7 @@ class Episode(ABC):
 
         `output_tokens` counts the reply's tokens, thoughts included. Give it for every call if you turned cut-offs on:
         a reply that took exactly its `max_tokens` was cut off, and holds no answer. `verdict` is a checker's, from 0
-        for wrong to 1 for right; without it, the router reads yes or no from the reply.
+        for wrong to 1 for right; without it, the router reads it from the reply.
         """
         call = self._asked(agent)[1]
         more: dict[str, Any] = {"seconds": seconds, "output_tokens": output_tokens, "verdict": verdict}
@@ -212,6 +212,12 @@ class Episode(ABC):
     def answer(self) -> str | None:
         step = self.answered_by
         return step.answer if step else None
+
+    @property
+    def uncut_steps(self) -> list[Step]:
+        """The steps without those that hit the router's own cut-off, which are never to be shown as a reply."""
+        made = zip(self.calls, self.steps, strict=True)
+        return [step for call, step in made if not (call.max_tokens and step.cut_off)]
 
     @property
     def cost(self) -> float:

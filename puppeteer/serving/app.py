@@ -50,7 +50,8 @@ def create_app(
         if asked.token_cap(settings) and router.workflow.kind != "pool":
             why = "a pipeline's answer is built from many replies, so max_tokens cannot bound it; give a budget, or "
             raise ApiError(400, "unsupported_parameter", why + "start the server with it in ignore=[...]", "max_tokens")
-        work = asyncio.create_task(answer(service, repriced.start(asked.question, **asked.within(settings)), asked))
+        episode = service.start(asked.question, asked.token_cap(settings), **asked.within(settings))
+        work = asyncio.create_task(answer(service, episode, asked))
         _cancel_on_leaving(request, work)
         try:
             await asyncio.wait([work], timeout=KEEP_ALIVE_SECONDS if asked.stream else None)
@@ -103,7 +104,8 @@ def _unread(service: Service, episode: Episode) -> Step | None:
     """The last reply of a pool's solver in which no answer was found: small talk, say, or one that was cut off."""
     if service.router.workflow.kind != "pool":
         return None
-    return next((step for step in episode.steps[::-1] if not step.answer and service.agents[step.agent].answers), None)
+    whole = episode.uncut_steps[::-1]
+    return next((step for step in whole if not step.answer and service.agents[step.agent].answers), None)
 
 
 def _cancel_on_leaving(request: Request, work: asyncio.Task[Any]) -> None:

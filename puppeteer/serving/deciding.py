@@ -11,6 +11,8 @@ from puppeteer.router.reports import report_all
 from puppeteer.serving.chat import Conditions
 from puppeteer.serving.settings import ServeSettings
 
+_OF_A_CALL = ("agent", "messages", "sample", "role", "schema", "max_tokens")
+
 
 class _Report(BaseModel, strict=True, extra="forbid", allow_inf_nan=False):
     agent: str | None = None
@@ -18,10 +20,13 @@ class _Report(BaseModel, strict=True, extra="forbid", allow_inf_nan=False):
     reply: str | None  # null for a failure
     cost: NonNegativeFloat | None = None
     answer: str | None = None
+    output_tokens: NonNegativeInt | None = None
+    verdict: Annotated[float, Field(ge=0, le=1)] | None = None
 
 
 class DecideRequest(Conditions, extra="forbid"):
     question: str | None = None
+    cut_offs: bool | Annotated[list[str], Field(fail_fast=True)] | None = None  # that the client will honour
     state: dict[str, Any] | None = None
     replies: Annotated[list[_Report], Field(fail_fast=True)] = Field(default_factory=list)
     explain: bool = False
@@ -29,11 +34,12 @@ class DecideRequest(Conditions, extra="forbid"):
 
 def decide(repriced: Repriced, request: DecideRequest, settings: ServeSettings) -> dict[str, Any]:
     if request.state is not None:
-        if given := [name for name in ("question", *Conditions.model_fields) if getattr(request, name) is not None]:
+        fixed = "question", "cut_offs", *Conditions.model_fields
+        if given := [name for name in fixed if getattr(request, name) is not None]:
             raise PuppeteerError(f"{given[0]} is part of the state, and cannot change; leave one of the two out")
         episode = repriced.router.resume(request.state)
     elif request.question is not None:
-        episode = repriced.start(request.question, **request.within(settings))
+        episode = repriced.start(request.question, **request.within(settings), cut_offs=request.cut_offs or False)
     else:
         raise PuppeteerError("give a question, or the state of the last response")
     report_all(episode, (report.model_dump() for report in request.replies))
@@ -42,8 +48,7 @@ def decide(repriced: Repriced, request: DecideRequest, settings: ServeSettings) 
     return {
         "done": not calls,
         "calls": [
-            {"call": place} | {key: getattr(call, key) for key in ("agent", "messages", "sample", "role", "schema")}
-            for place, call in enumerate(calls)
+            {"call": place} | {key: getattr(call, key) for key in _OF_A_CALL} for place, call in enumerate(calls)
         ],
         "answer": chosen and chosen.answer,
         "answered_by": chosen and chosen.agent,

@@ -13,7 +13,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from puppeteer.evaluation.replay_testbed import ReplayTestbed, held_out
-from puppeteer.evaluation.trial import LEARNED, Incomparable, Testbed, Trial, run_trial
+from puppeteer.evaluation.trial import LEARNED, UNCUT, Incomparable, Testbed, Trial, run_trial
 from puppeteer.models.function import Function
 from puppeteer.pool.environment import Environment
 from puppeteer.recording.replay import Recorded, read_recorded
@@ -112,7 +112,10 @@ class PoolRun:
             return router, run_trial(router, testbed, weights, settings.eval.cost_weights), testbed
         self.facts["folds"] = settings.folds
         trial, testbed = self._cross_validate(weights)
-        return with_curve(router, {weight: trial.at(LEARNED, weight).means() for weight in weights}), trial, testbed
+        curves = {"curve": UNCUT, "curve_with_cut_offs": LEARNED} if UNCUT in trial.outcomes else {"curve": LEARNED}
+        for name, policy in curves.items():
+            router = with_curve(router, {weight: trial.at(policy, weight).means() for weight in weights}, name)
+        return router.changed(curve_tasks=len(trial.tasks)), trial, testbed
 
     def _cross_validate(self, weights: list[float]) -> tuple[Trial, Testbed]:
         """Each task is held out once, from a router, estimates and baselines that are fitted on the other folds."""

@@ -8,12 +8,13 @@ import pytest
 from puppeteer.cli.main import main
 from puppeteer.models.types import Reply
 from puppeteer.pool.agents import load_agents
-from puppeteer.pool.checkers import examples_in, read_verdict
+from puppeteer.pool.checkers import examples_in
 from puppeteer.recording.caller import open_caller
 from puppeteer.recording.estimate import estimate_recording
 from puppeteer.recording.record import record
 from puppeteer.recording.replay import read_recorded
 from puppeteer.router import Step
+from puppeteer.router.answers.checks import read_verdict
 from puppeteer.router.errors import PuppeteerError
 from tests.live_envs import make_env, number_in
 

@@ -28,7 +28,8 @@ def validation_figures(settings: TrainSettings, env: Environment, folder: Path) 
     if settings.warm_start and np.isin(questions, Router.load(settings.warm_start).trained_on).mean() > 0.05:
         return {"why": "the router in warm_start was trained on these validation tasks"}
     unit = router.workflow.cost_unit
-    weights, (measured_at, qualities, spends) = np.array(settings.eval.cost_weights), np.array(router.curve).T
+    weights = np.array(settings.eval.cost_weights)
+    measured_at, qualities, spends = np.array(router.curve_with_cut_offs or router.curve).T
     quality, cost = np.interp(weights, measured_at, qualities), np.interp(weights, measured_at, spends) / unit
     return {
         "validation": {

@@ -29,6 +29,7 @@ class PuppeteerEnv(gymnasium.Env[np.ndarray, np.int64]):
         split: Where tasks are drawn from: train, validation or test.
         cost_weight: Without one, each episode draws its own from the range that routers train on.
         decline: Whether a pool's episode may stop with no answer at any time.
+        cut_offs: Whether a pool's calls with a cut-off are legal. The actions are the same either way.
         settings: Those of `open_source`.
     """
 
@@ -38,12 +39,14 @@ class PuppeteerEnv(gymnasium.Env[np.ndarray, np.int64]):
         split: str = "train",
         cost_weight: float | None = None,
         decline: bool = False,
+        cut_offs: bool = True,
         **settings: Any,
     ) -> None:
         self.source = open_source(env, **settings)
         self.layout = self.source.collector.workflow.layout
         self.observation_space, self.action_space = spaces_of(self.layout)
-        self._stepper, self._options = self.source.stepper(split, 1), Options(None, cost_weight, decline=decline)
+        self._stepper = self.source.stepper(split, 1)
+        self._options = Options(None, cost_weight, decline=decline, cut_offs=cut_offs)
         self._mask, self._over = np.zeros(len(self.layout.actions), bool), True
 
     def reset(

@@ -32,6 +32,7 @@ class Options:
     unavailable: Sequence[str] = ()
     decline: bool = False
     varied: bool = False  # draw budgets, prices and unavailable agents too, as training does
+    cut_offs: bool = True  # whether a pool's calls with a cut-off are legal
 
 
 class Transition(NamedTuple):
@@ -86,6 +87,7 @@ class ReplayStepper:
             weights = _weights(self.collector, len(slots), rng, options.cost_weight)
             budget = np.inf if options.budget is None else options.budget / pool.cost_unit
             fresh = self.replay.start(tasks, weights, budget, pool.without(options.unavailable), 1, options.decline)
+        fresh.may_cut &= bool(options.cut_offs)
         self.state.put(slots, fresh)
         self._observed = None
         drawn = zip(tasks.tolist(), fresh.weight.tolist(), strict=True)

@@ -85,6 +85,7 @@ def make_vec_env(
     seed: int | None = None,
     decline: bool = False,
     varied: bool = False,
+    cut_offs: bool = True,
     **settings: Any,
 ) -> PuppeteerVecEnv:
     """Make an SB3 vector environment with action masks, whose copies are stepped as one batch.
@@ -97,9 +98,10 @@ def make_vec_env(
         seed: Of those draws.
         decline: Whether a pool's episode may stop with no answer at any time.
         varied: Whether to draw budgets, prices and unavailable agents too, as `puppeteer train` does.
+        cut_offs: Whether a pool's calls with a cut-off are legal.
         settings: `reward`, and for a pipeline `pilot`, `max_spend` and `callables`, as in `Puppeteer-v0`.
     """
     if not isinstance(n_envs, int) or n_envs < 1:
         raise PuppeteerError(f"n_envs must be a whole number, 1 or more, not {n_envs!r}")
-    options = Options(None, cost_weight, decline=decline, varied=varied)
+    options = Options(None, cost_weight, decline=decline, varied=varied, cut_offs=cut_offs)
     return PuppeteerVecEnv(open_source(env, **settings), n_envs, split, options, seed)

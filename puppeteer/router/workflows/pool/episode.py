@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self, cast
 
 import numpy as np
 
+from ...answers.checks import read_verdict
 from ...answers.extraction import canonical, extract, unfitting
 from ...answers.structured import answer_fits
 from ...episode import Call, Episode, Step
@@ -204,7 +205,7 @@ class PoolEpisode(Episode):
     def _verdict(self, call: Call, reply: str) -> float | None:
         if self.pool.index(call.agent) not in self.pool.checkers:
             return None
-        return {"yes": 1.0, "no": 0.0}.get(extract("yes_no", reply) or "")
+        return read_verdict(reply)
 
     def _read(self, call: Call, reply: str, answer: str | None) -> str | None:
         if self.pool.index(call.agent) in self.pool.checkers:
@@ -266,7 +267,7 @@ def _observed(moves: Sequence[Move]) -> State:
             [move.episode.signature_of(step) for step, move in zip(steps, moves, strict=True)],
             np.uint64,
         ),
-        estimates.with_tokens(evidence, agent, tokens),
+        estimates.with_tokens(evidence, agent, np.where(state.may_cut.any(1), tokens, np.nan)),  # as in a replay
         np.array([step.cut_off and not step.answer for step in steps]) & (pool.option_cap[option] < np.inf),
         np.array([0.5 if step.verdict is None else step.verdict for step in steps]),
     )
