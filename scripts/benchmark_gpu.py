@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -21,6 +22,7 @@ import numpy as np
 import polars as pl
 import torch
 from sb3_contrib import MaskablePPO
+from stable_baselines3.common.logger import Logger
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # so that this runs as a file too, not only with -m
 
@@ -134,28 +136,37 @@ def encoding(encoder: str, device: str, compiled: bool, batches: int = 48) -> di
     }
 
 
-def stock_rate(replay: Replay, transformer: Transformer) -> float:
-    """With a batched environment, Puppeteer's number of epochs, and the encoder's own batching and precision."""
+def stock_rate(replay: Replay, transformer: Transformer) -> tuple[float, int]:
+    """Its steps a second while it trains LoRA weights, at the fastest batch size that fits; and that size.
+
+    It gets a batched environment, Puppeteer's number of epochs, and the encoder's own batching and precision.
+    """
     device = str(transformer.device)
     copies, per_copy = (32, 4) if device == "cpu" else (512, 8)
-    env = TranscriptEnv(replay, copies)
+    env, steps = TranscriptEnv(replay, copies), copies * per_copy
     reading = {"transformer": transformer, "tokens": transformer.tokenizer(env.texts), "slots": replay.pool.last_k + 1}
     # ortho_init would overwrite the encoder's weights.
     options = {"features_extractor_class": TranscriptExtractor, "features_extractor_kwargs": reading, "ortho_init": 0}
-    # With gradients, all of a minibatch's activations are held at once. A power of two leaves no minibatch of one
-    # sample, which would give NaN.
-    batch = copies * per_copy // 2 if transformer.frozen else 2 ** max(int(np.log2(transformer.batch_tokens())) - 8, 4)
-    epochs = Training().algorithm.epochs
-    model = MaskablePPO(
-        "MlpPolicy", env, 3e-4, per_copy, batch, epochs, gamma=1.0, policy_kwargs=options, seed=0, device=device
-    )
-    if device != "cpu":
-        model.learn(1)  # loads the kernels, as our own run has done
-    return copies * per_copy / timed(lambda: model.learn(copies * per_copy), device)
+    epochs, rates = Training().algorithm.epochs, []
+    # With gradients, all of a minibatch's activations are held at once, so the largest sizes may not fit.
+    for batch in (steps // 32, steps // 8, steps // 2):
+        model = MaskablePPO(
+            "MlpPolicy", env, 3e-4, per_copy, batch, epochs, gamma=1.0, policy_kwargs=options, seed=0, device=device
+        )
+        model.set_logger(Logger(None, []))
+        try:
+            if device != "cpu":
+                model.learn(1)  # loads the kernels, as our own run has done
+            rates.append((steps / timed(partial(model.learn, steps), device), batch))
+        except torch.OutOfMemoryError:
+            if not rates:
+                raise
+            break
+    return max(rates)
 
 
 def training(replay: Replay, encoder: str, device: str, algorithm: dict[str, int]) -> dict[str, float]:
-    """Ours frozen is a whole run from an empty cache: encoding, heads, imitation, PPO and the held-out tasks.
+    """`seconds` is a whole frozen run from an empty cache: encoding, heads, PPO and the held-out tasks.
 
     Loading the encoder is not timed. The network is on the CPU, as with device=auto.
     """
@@ -168,7 +179,6 @@ def training(replay: Replay, encoder: str, device: str, algorithm: dict[str, int
     model = fitted[0]
     assert isinstance(model, GroupPPO)
     figures = {"seconds": ours, "steps_per_second": model.num_timesteps / ours}
-    figures["stock_steps_per_second"] = stock_rate(replay, transformer)
 
     tuning = {"policy": policy | {"finetune": "ppo", "joint": False, "ppo_rounds": 4}, "algorithm": {"rounds": 4}}
     settings = Training.model_validate(tuning)
@@ -182,13 +192,11 @@ def training(replay: Replay, encoder: str, device: str, algorithm: dict[str, int
             first = model.num_timesteps
             seconds = timed(lambda: model.learn(callback=rounds, reset_num_timesteps=False), device)
         figures["lora_steps_per_second"] = (model.num_timesteps - first) / seconds
-        figures["lora_stock_steps_per_second"] = stock_rate(replay, transformer)
-    for kind in ("", "lora_"):
-        figures[f"{kind}vs_stock"] = figures[f"{kind}steps_per_second"] / figures[f"{kind}stock_steps_per_second"]
-    return figures
+        figures["lora_stock_steps_per_second"], figures["lora_stock_batch"] = stock_rate(replay, transformer)
+    return figures | {"lora_vs_stock": figures["lora_steps_per_second"] / figures["lora_stock_steps_per_second"]}
 
 
-def main(words: list[str] | None = None) -> int:
+def measure(words: list[str] | None = None) -> dict[str, Any]:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--training", choices=SHAPES, default="small", help="the encoder in the training comparison")
@@ -217,9 +225,9 @@ def main(words: list[str] | None = None) -> int:
         if gpu if given.compile is None else given.compile:
             report("compiled_encoding", encoding, models[largest], device, True)
     figures["agrees"] = all(difference < LIMITS[name] for name, difference in figures["differences"].items())
-    print(json.dumps(figures))
-    return 0 if figures["agrees"] else 1
+    return figures
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    print(json.dumps(measured := measure()))
+    sys.exit(not measured["agrees"])
