@@ -18,8 +18,8 @@ from scripts.studies.bench import POOLS, Bench, Row
 
 
 def speed(bench: Bench) -> Iterator[Row]:
-    for measure, value in benchmark_speed.measure(bench.replay("demo")).items():
-        yield {"measure": measure, "value": "not reached" if value is None else f"{value:,.1f}"}
+    for name, stock in benchmark_speed.STOCK.items():
+        yield {"pool": name} | benchmark_speed.measure(bench.replay(name), stock)
 
 
 STUDIES: dict[str, Callable[[Bench], Iterable[Row]]] = {

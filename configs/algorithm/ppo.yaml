@@ -1,2 +1,2 @@
-# PPO over groups of whole episodes, starting from the tuned cascade.
+# PPO over groups of whole episodes.
 {}

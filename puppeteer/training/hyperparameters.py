@@ -7,6 +7,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from puppeteer.estimators.encoders.settings import EncoderSettings
 from puppeteer.rollout.collector import Schedule
 
+IMITATION = 200  # updates, where they are made by default
+
 
 class PolicySettings(EncoderSettings):
     kind: Literal["light", "transformer"] = "light"
@@ -34,8 +36,9 @@ class Algorithm(Schedule):
     """Our PPO over groups of episodes, or stock MaskablePPO with a critic. algorithm=maskable_ppo sets this."""
     baseline: Literal["group", "none"] = "group"
     """What an action's return is compared with: the other episodes of its group, or nothing."""
-    imitation: NonNegativeInt = 200
-    """Updates that imitate the tuned cascade, before the first round."""
+    imitation: NonNegativeInt | None = None
+    """Updates that imitate the tuned cascade, before the first round. By default there are none, or 200 if the pool has
+    checkers or cut-offs, for which the untrained network has no rule."""
     epochs: PositiveInt = 2
     """Passes over a round's episodes."""
     minibatches: PositiveInt = 2

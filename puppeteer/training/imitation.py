@@ -1,7 +1,7 @@
 """Starting from the tuned cascade.
 
-From a blank start, PPO settles on one strong agent before it has learned to run a cheap cascade well, and never
-goes back. Imitating the cascade first puts it near a good policy, which matters most when there is little data.
+The untrained network already calls good value and returns the likeliest answer, and PPO gets further from there in less
+time. But it has no rule for checkers or cut-offs, so in a pool with those it first imitates a cascade that uses them.
 """
 
 import numpy as np
@@ -15,6 +15,7 @@ from puppeteer.rollout.replay import Replay, ReplayState
 from puppeteer.router.policy.network import best_action
 from puppeteer.router.workflows.pool.features import leading_action
 from puppeteer.training.base import RouterPPO
+from puppeteer.training.hyperparameters import IMITATION
 
 _EPISODES = 8000
 _STRAYING = 0.15  # the share of random steps, so that the network also learns its way back
@@ -23,14 +24,13 @@ _SMOOTHING = 0.2  # the chance left to the other legal actions, for PPO to explo
 
 def imitate_cascade(model: RouterPPO, replay: Replay, conditions: ConditionRanges) -> None:
     tasks, rng = replay.tasks("train", covered=True), generator(model.seed or 0)
-    if not len(tasks) or not model.algorithm.imitation:
+    planned = bool(replay.pool.checkers or replay.pool.cut_offs)
+    updates = IMITATION * planned if model.algorithm.imitation is None else model.algorithm.imitation
+    if not len(tasks) or not updates:
         return
     weights = np.geomspace(conditions.min_weight, conditions.max_weight, 9)
-    cascades = (
-        Tuner(replay, tasks).plans(weights.tolist())[1]
-        if replay.pool.checkers or replay.pool.cut_offs
-        else Tuner(replay, tasks).cascades(weights.tolist())
-    )
+    tuner = Tuner(replay, tasks)
+    cascades = tuner.plans(weights.tolist())[1] if planned else tuner.cascades(weights.tolist())
     shown = []
 
     def demonstrate(episodes: ReplayState, mask: np.ndarray) -> np.ndarray:
@@ -52,7 +52,7 @@ def imitate_cascade(model: RouterPPO, replay: Replay, conditions: ConditionRange
     play(replay, demonstrate, recorded_prices.start(replay, rng.choice(tasks, _EPISODES), rng))
     *obs, target = (model.tensor(np.concatenate(column)) for column in zip(*shown, strict=True))
     optimizer = torch.optim.Adam(model.network.weights.values(), 5e-3, fused=True)
-    for batch in torch.as_tensor(rng.integers(len(target), size=(model.algorithm.imitation, 512)), device=model.device):
+    for batch in torch.as_tensor(rng.integers(len(target), size=(updates, 512)), device=model.device):
         optimizer.zero_grad()
         log_probs = model.network.log_probs(*(column[batch] for column in obs))
         (-(target[batch] * log_probs).sum(1).mean()).backward()

@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.files import write_text
+from puppeteer.training.hyperparameters import IMITATION
 from puppeteer.training.settings import TrainSettings
 
 FORMAT_VERSION = 2  # of config.yaml
@@ -55,6 +56,9 @@ def check_claim(folder: Path, identity: Mapping[str, Any]) -> None:
         raise PuppeteerError(
             f"{folder} holds {taken[0]}, which is not from a run that can be resumed; give another out="
         )
+    algorithm, wanted = held.get("algorithm", {}), identity.get("algorithm", {})
+    if held.get("format", 1) == 1 and algorithm.get("imitation") == IMITATION and wanted.get("imitation") is None:
+        algorithm["imitation"] = None  # that was the default then, and it plays no part once a run has begun
     if differences := list(_differences(held, identity)):
         raise PuppeteerError(
             f"{folder} holds a different run ({'; '.join(differences[:5])}); give another out=, or delete that folder"

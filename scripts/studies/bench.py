@@ -48,7 +48,7 @@ class Bench:
     sources: Path | None = None
 
     def env(self, name: str) -> str:
-        if name == "demo":
+        if name == "demo" or (Path(name) / "env.yaml").exists():
             return name
         folder = self.work / "envs" / name
         if not (folder / "env.yaml").exists():
@@ -130,7 +130,7 @@ def against_best(replay: Replay, choose: Choose, **conditions: Any) -> Compariso
         "best single": list(map(tuner.best_single, WEIGHTS)),
         "majority vote": list(map(tuner.majority_vote, WEIGHTS)),
     }
-    for agent in np.flatnonzero(tuner.available).tolist():
+    for agent in (agent for agent in pool.answerers if tuner.available[agent]):
         tuned[f"single:{pool.agents[agent]}"] = [tuner.single(agent, weight) for weight in WEIGHTS]
     baselines = {
         name: utilities(replay, [partial(cascade.act, pool, replay.estimates) for cascade in chosen], **conditions)

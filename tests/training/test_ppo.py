@@ -6,8 +6,10 @@ from stable_baselines3.common.logger import Logger
 
 from puppeteer import GroupPPO, PuppeteerError, make_vec_env
 from puppeteer.estimators.encoders.devices import chosen_device
+from puppeteer.rollout.conditions import ConditionRanges
 from puppeteer.rollout.gym.env import PuppeteerEnv
 from puppeteer.router.policy.network import probabilities, scores
+from puppeteer.training.imitation import imitate_cascade
 from puppeteer.training.policy import RowPolicy
 from puppeteer.training.ppo import group_advantages
 from tests import pools
@@ -64,3 +66,26 @@ def test_a_gpu_that_is_not_there_is_an_error():
 @pytest.mark.gpu
 def test_training_on_a_gpu(two_cheap):
     assert pools.on_test(two_cheap, pools.trained(two_cheap, device="cuda"), 0.1).utility(0.1) > 95
+
+
+def test_only_the_warm_up_leaves_out_the_states_where_episodes_did_not_fork(ours):
+    counts, learned = ours.rollout.counts, ours.learned_from(ours.rollout)
+    assert learned.tolist() == [at for at, taken in enumerate(counts) if taken.max() < taken.sum()]
+    assert 0 < len(learned) < len(counts)
+    advantages = ours.tensors(ours.rollout, learned)[-1].numpy()
+    assert (counts[learned] * advantages).sum(1) == pytest.approx(0, abs=1e-4)
+    ours.round = 50
+    assert ours.learned_from(ours.rollout) == slice(None)
+
+
+def test_the_first_fifth_of_the_rounds_grow_to_the_full_size(two_cheap):
+    phase = GroupPPO(make_vec_env(two_cheap, 1), rounds=10, groups=32).default_phase()
+    sizes = [(one.groups, one.group_size) for one in map(phase.schedule_of, range(3))]
+    assert sizes == [(8, 16), (16, 16), (32, 8)]
+
+
+@pytest.mark.parametrize(("imitation", "moved"), [(None, False), (0, False), (2, True)])
+def test_a_plain_pool_imitates_the_cascade_only_if_asked(imitation, moved, two_cheap):
+    model = GroupPPO(make_vec_env(two_cheap, 1), imitation=imitation)
+    imitate_cascade(model, two_cheap, ConditionRanges())
+    assert model.network.arrays()["preference"].any() == moved
