@@ -4,10 +4,9 @@ A round's texts are read by the encoder as it then is. What it has learned since
 held-out logits, and tasks are taken in turn, so the policy meets few that the encoder has been tuned on.
 """
 
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,8 +18,12 @@ from puppeteer.rollout.buffer import Rollout
 from puppeteer.rollout.collector import ActionProbs, Schedule, generator
 from puppeteer.rollout.replay import Replay, ReplayState
 from puppeteer.rollout.replay_collector import ReplayCollector
-from puppeteer.router.policy.heads import bounded
-from puppeteer.router.workflows.pool.features import leading_action
+from puppeteer.router.policy.arrays import like
+from puppeteer.router.policy.belief import agreement, compute_beliefs
+from puppeteer.router.policy.estimates import MAX_LOGIT
+from puppeteer.router.policy.network import Observation
+from puppeteer.router.workflows.pool.features import observe
+from puppeteer.router.workflows.pool.masks import legal
 from puppeteer.router.workflows.pool.state import VOTE
 from puppeteer.training.encoding import Encoding
 from puppeteer.training.ppo import GroupPPO
@@ -28,7 +31,14 @@ from puppeteer.training.progress import VALIDATIONS
 from puppeteer.training.right_tuning import SAMPLE, texts_of
 from puppeteer.training.settings import Training
 
-_NUDGE = 1e-2  # of a logit
+
+class Logits(NamedTuple):
+    """A round's estimates, as tensors that lead back to the encoder."""
+
+    tasks: np.ndarray  # sorted
+    rows: np.ndarray  # sorted: their steps that gave an answer
+    prior: Any  # [tasks, agents]
+    evidence: Any  # [rows]
 
 
 class EncoderRounds(BaseCallback):
@@ -60,7 +70,7 @@ class EncoderRounds(BaseCallback):
         if rounds[0] < self.first:
             return self.collector.collect(policy, schedule, seed, rounds)
         drawn = self._drawn[rounds[0] - self.first]
-        self._read = np.unique(drawn), *self.read(np.unique(drawn))
+        self._read = self.read(np.unique(drawn))
         return self.collector.sample(policy, drawn, schedule.group_size, generator(seed, rounds[0], 0))
 
     def _on_training_start(self) -> None:
@@ -71,54 +81,46 @@ class EncoderRounds(BaseCallback):
         model, rollout = self.model, self.model.rollout
         if model.round <= self.first or rollout is None:
             return True
-        tasks, rows, prior, evidence = self._read
-        context, features, *rest = model.tensors(rollout)
-        inputs = context.requires_grad_(), features.requires_grad_()
-        gradients = (one.cpu().numpy() for one in torch.autograd.grad(model.loss(*inputs, *rest)[0], inputs))
-        by_task, by_step = input_gradients(self.encoding.replay, rollout.states, *gradients)
-        # This sum has the gradient of PPO's loss.
-        loss = (prior * torch.tensor(by_task[tasks])).sum() + (evidence * torch.tensor(by_step[rows])).sum()
+        observed = observe_with(self.encoding.replay, ReplayState.joined(rollout.states), self._read)
+        inputs = observed.context.to(model.device), observed.rows.to(model.device)  # type: ignore[attr-defined]
+        loss, _ = model.loss(*inputs, *model.tensors(rollout)[2:])
         self.tuner.step(loss, (self.last - model.round + 1) / (self.last - self.first))
         self.encoding.heads = self.tuner.heads()
         if (self.last - model.round) % max(self.last // VALIDATIONS, 1) == 0:
             self.encoding.read("validation")
         return True
 
-    def read(self, tasks: np.ndarray) -> tuple[np.ndarray, torch.Tensor, torch.Tensor]:
-        """Bring some tasks' readings up to date. Returns their steps, and the logits that lead back to the encoder."""
+    def read(self, tasks: np.ndarray) -> Logits:
+        """Read some tasks with the encoder as it is now, and bring the replay up to date. `tasks` is sorted."""
         readings, (texts, rows) = self.encoding.replay.readings, texts_of(self.encoding.lessons, tasks)
-        prior, evidence = self.tuner.read(texts)
-        readings.prior[tasks] = bounded(bounded(prior.detach().numpy()) + self._offsets[0][tasks])
-        readings.evidence[rows] = bounded(bounded(evidence.detach().numpy()) + self._offsets[1][rows])
-        return rows, prior, evidence
+        offsets = torch.tensor(self._offsets[0][tasks]), torch.tensor(self._offsets[1][rows])
+        prior, evidence = (
+            (logits.clip(-MAX_LOGIT, MAX_LOGIT) + offset).clip(-MAX_LOGIT, MAX_LOGIT)
+            for logits, offset in zip(self.tuner.read(texts), offsets, strict=True)
+        )
+        readings.prior[tasks], readings.evidence[rows] = prior.detach().numpy(), evidence.detach().numpy()
+        return Logits(tasks, rows, prior, evidence)
 
 
-def input_gradients(
-    replay: Replay, states: Sequence[ReplayState], by_context: np.ndarray, by_rows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """From a loss's gradients for the decisions' features to those for the readings: [tasks, agents] and [steps].
+def observe_with(replay: Replay, state: ReplayState, logits: Logits) -> Observation:
+    """What the policy observed in these states, worked out again so that a gradient can go back to `logits`."""
+    pool, estimates, voted = replay.pool, replay.estimates, torch.tensor(state.signature != 0)
+    # Unlike indexing, index_select adds up its gradient in a fixed order.
+    by_agent = logits.prior.index_select(0, torch.tensor(logits.tasks.searchsorted(state.task)))
+    prior, cost = estimates.of_options(pool, by_agent, like(by_agent, replay.readings.cost[state.task]))
+    # The drawn prices and blur are constants: a shift of the logits, and a factor on the costs.
+    prior = prior + (like(prior, state.prior) - prior).detach()
+    cost = cost * (like(cost, state.cost) / cost.clip(1e-30)).detach()
+    # A step with no answer has no logit. It picks any, or the zero at the end, and does not vote.
+    places = torch.tensor(logits.rows.searchsorted(state.row.ravel()))
+    evidence: Any = torch.nn.functional.pad(logits.evidence, (0, 1)).index_select(0, places)
+    tokens = np.where(state.may_cut.any(1, keepdims=True), replay.tokens[state.row], np.nan)
+    evidence = estimates.with_tokens(evidence, state.agent.ravel(), tokens.ravel()).reshape(voted.shape)
 
-    The features are written once, in numpy, and depend on a dozen logits, so they are differentiated by nudging each.
-    """
-    state = ReplayState.joined(states)
-    voted, each = state.signature != 0, np.arange(len(state))
-
-    def slope(agent: int = -1, step: int = -1) -> np.ndarray:
-        seen = []
-        for nudge in (_NUDGE, -_NUDGE):
-            moved = state.take(each)
-            moved.prior += nudge * (np.arange(moved.prior.shape[1]) == agent)
-            moved.vote[:, :, VOTE.index("prior")] += nudge * (voted & (state.agent == agent))
-            moved.vote[:, :, VOTE.index("evidence")] += nudge * (voted & (np.arange(voted.shape[1]) == step))
-            seen.append(replay.workflow.observe(moved))
-        up, down = seen
-        change = ((up.context - down.context) * by_context).sum(1) + ((up.rows - down.rows) * by_rows).sum((1, 2))
-        # Where another answer takes the lead, the features jump, and a jump has no slope.
-        return change / (2 * _NUDGE) * (leading_action(up) == leading_action(down))
-
-    by_task, by_step = np.zeros_like(replay.readings.prior), np.zeros_like(replay.readings.evidence)
-    for agent in range(by_task.shape[1]):
-        np.add.at(by_task[:, agent], state.task, slope(agent=agent))
-    for step in np.flatnonzero(voted.any(0)).tolist():
-        np.add.at(by_step, state.row[:, step], slope(step=step))
-    return by_task, by_step
+    vote = torch.tensor(state.vote)
+    vote[:, :, VOTE.index("prior")] = prior.gather(1, torch.tensor(state.agent.clip(0))) * voted
+    vote[:, :, VOTE.index("evidence")] = evidence * voted
+    traced = replace(state, prior=prior, cost=cost, vote=vote)  # type: ignore[arg-type]
+    if pool.checkers:
+        traced.belief = compute_beliefs(pool, estimates, traced, agreement(pool, state))
+    return observe(pool, estimates, traced, legal(pool, state))

@@ -10,6 +10,7 @@ from puppeteer.estimators.encoders.transformer import Transformer
 from puppeteer.estimators.heads import Lessons, answered
 from puppeteer.export import cases
 from puppeteer.export.repeat_cases import outcome
+from puppeteer.rollout.conditions import ConditionRanges
 from puppeteer.rollout.prepare import fit_replay
 from puppeteer.rollout.replay_collector import ReplayCollector
 from puppeteer.router.policy.heads import Heads
@@ -65,7 +66,7 @@ def test_the_lora_weights_get_the_gradient_of_the_ppo_loss(paths, plain, llama, 
     monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *_, **__: None)
     with ExitStack() as stack:
         encoding = Encoding(plain, settings, transformer, None, stack)
-        collector = ReplayCollector(replay := encoding.replay)
+        collector = ReplayCollector(replay := encoding.replay, conditions=ConditionRanges(blur=0))
         trainer = Trainer(collector, settings)
         rounds = EncoderRounds(encoding, collector, settings, model := trainer.model, stack)
         monkeypatch.setattr(rounds.tuner._optimizer, "step", lambda: None)

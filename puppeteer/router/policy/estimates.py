@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .arrays import like, namespace, stacked, where
 from .call_shapes import call_shape
 from .text import Words, question_shape, read_replies, read_words
 
@@ -94,11 +95,14 @@ class Estimates:
         prior, cost = prior[:, pool.option_agent], cost[:, pool.option_agent]
         if self.cut_offs is not None and pool.cut_offs:
             agent, capped = pool.option_agent[pool.capped], pool.capped
-            inputs = cut_off_inputs(prior[:, capped] - self.skill[agent], cost[:, capped] / self.mean_cost[agent])
-            kept, paid = sigmoid(np.einsum("qci,mci->mqc", inputs, self.cut_offs))
-            chance = sigmoid(prior[:, capped]) * kept
-            prior[:, capped] = np.log(chance / (1 - chance) + 1e-9).clip(-MAX_LOGIT, MAX_LOGIT)
-            cost[:, capped] *= paid
+            xp, whole, full_cost = namespace(prior), prior[:, agent], cost[:, agent]
+            inputs = cut_off_inputs(
+                whole - like(prior, self.skill[agent]), full_cost / like(cost, self.mean_cost[agent])
+            )
+            kept, paid = sigmoid(xp.einsum("qci,mci->mqc", inputs, like(prior, self.cut_offs)))
+            chance = sigmoid(whole) * kept
+            prior[:, capped] = xp.log(chance / (1 - chance) + 1e-9).clip(-MAX_LOGIT, MAX_LOGIT)
+            cost[:, capped] = full_cost * paid
         return prior, cost
 
     def with_tokens(self, evidence: np.ndarray, agents: np.ndarray, tokens: np.ndarray) -> np.ndarray:
@@ -106,8 +110,8 @@ class Estimates:
         if self.tokens is None:
             return evidence
         model = self.tokens[agents]
-        change = np.vecdot(token_inputs(evidence, tokens, model[:, -1]), model[:, :-1])
-        return np.where(np.isnan(tokens), evidence, (evidence + change).clip(-MAX_LOGIT, MAX_LOGIT)).astype(np.float32)
+        change = (token_inputs(evidence, tokens, model[:, -1]) * like(evidence, model[:, :-1])).sum(1)
+        return like(evidence, where(np.isnan(tokens), evidence, (evidence + change).clip(-MAX_LOGIT, MAX_LOGIT)))
 
     def support(self, verdicts: np.ndarray) -> Any:
         """From [..., checkers] to [...]: what its verdicts add to the logit of a draft. None without checkers."""
@@ -118,11 +122,12 @@ class Estimates:
 
 def cut_off_inputs(easier: np.ndarray, dearer: np.ndarray) -> np.ndarray:
     """A question's logit less the agent's skill, and its cost over the agent's mean, along a new last axis."""
-    return np.stack([easier, np.log(dearer + 1e-3), np.ones_like(easier)], -1)
+    xp = namespace(easier)
+    return xp.stack([easier, xp.log(dearer + 1e-3), xp.ones_like(easier)], -1)
 
 
 def token_inputs(evidence: np.ndarray, tokens: np.ndarray, usual: np.ndarray | float) -> np.ndarray:
-    return np.column_stack([evidence, (np.log1p(tokens) - usual).clip(-4, 4), np.ones(len(evidence))])
+    return stacked(evidence, [evidence, (np.log1p(tokens) - usual).clip(-4, 4), np.ones(len(evidence))]).T
 
 
 def verdict_inputs(verdicts: np.ndarray, overlap: float) -> np.ndarray:
@@ -150,7 +155,7 @@ def linear(inputs: np.ndarray, model: np.ndarray) -> np.ndarray:
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-logits))
+    return 1 / (1 + namespace(logits).exp(-logits))
 
 
 def _scores(words: Words, table: np.ndarray) -> np.ndarray:

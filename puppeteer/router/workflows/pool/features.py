@@ -5,6 +5,7 @@ Stored routers hold weights for these, so a change here is a change of the route
 
 import numpy as np
 
+from ...policy.arrays import like, namespace, stacked, where
 from ...policy.belief import agreement, beliefs
 from ...policy.estimates import MAX_LOGIT, Estimates, sigmoid
 from ...policy.network import Layout, Observation, best_action
@@ -44,28 +45,29 @@ def layout(pool: Pool) -> Layout:
     )
 
 
-def observe(pool: Pool, estimates: Estimates, state: State) -> Observation:
+def observe(pool: Pool, estimates: Estimates, state: State, mask: np.ndarray | None = None) -> Observation:
+    """Given the `mask` of legal actions, the state's prior, cost, votes and belief may be tensors; see arrays.py."""
     episodes, agents, options = len(state), len(pool.agents), len(pool.options)
-    each, mask, agrees = np.arange(episodes), legal(pool, state), agreement(pool, state)
-    belief = beliefs(pool, estimates, state, agrees)
+    each, mask, agrees = np.arange(episodes), legal(pool, state) if mask is None else mask, agreement(pool, state)
+    xp, belief = namespace(state.prior), beliefs(pool, estimates, state, agrees)
+
+    logit = xp.full(mask.shape, _NO_ANSWER, dtype=xp.float32)
+    logit[:, :options] = state.prior
+    logit[:, options:-1] = where(mask[:, options:-1], belief.clip(-MAX_LOGIT, MAX_LOGIT), _NO_ANSWER)
+    chance, logit = sigmoid(logit), logit * (1 / 3)
+    leader = np.asarray(logit[:, options:-1].argmax(1))
+    at_leader, leads = (each, options + leader), xp.zeros_like(logit)
+    best, votes, leads[at_leader] = chance[at_leader], agrees[each, leader].sum(1), 1
+    charged = (4 * like(logit, state.weight[:, None]) * state.cost).clip(None, 8)
+    made = _count(pool, state.made if options == agents else state.made[:, pool.option_agent])
 
     more = len(_CUT_ROW) * bool(pool.cut_offs) + len(_CHECK_ROW) * bool(pool.checkers)
-    rows = np.zeros((len(_ROW) + more, *mask.shape), np.float32)
-    call, leads, chance, logit, above, charge, log_charge, called = rows[: len(_ROW)]
-    logit[:, :options] = state.prior
-    logit[:, options:] = _NO_ANSWER
-    np.copyto(logit[:, options:-1], np.minimum(np.maximum(belief, -MAX_LOGIT), MAX_LOGIT), where=mask[:, options:-1])
-    chance[:] = sigmoid(logit)
-    logit *= 1 / 3
-    leader = logit[:, options:-1].argmax(1)
-    at_leader = each, options + leader
-    best, votes = chance[at_leader], agrees[each, leader].sum(1)
-    np.subtract(chance, best[:, None], out=above)
-    leads[at_leader] = 1
-    call[:, :options] = 1
-    charged = charge[:, :options] = np.minimum(4 * state.weight[:, None] * state.cost, 8)
-    log_charge[:, :options] = 0.5 * np.log(charged + 4e-4) + 1.3
-    called[:, :options] = _count(pool, state.made if options == agents else state.made[:, pool.option_agent])
+    rows = xp.zeros((len(_ROW) + more, *mask.shape), dtype=xp.float32)  # in the order of _ROW
+    rows[0, :, :options] = 1
+    rows[1], rows[2], rows[3], rows[4] = leads, chance, logit, chance - best[:, None]
+    rows[5, :, :options] = charged
+    rows[6, :, :options] = 0.5 * xp.log(charged + 4e-4) + 1.3
+    rows[7, :, :options] = like(logit, made)
 
     answerers = list(pool.answerers) if pool.checkers else slice(agents)
     back = state.step - np.arange(1, pool.last_k + 1)[:, None]
@@ -74,10 +76,10 @@ def observe(pool: Pool, estimates: Estimates, state: State) -> Observation:
         0.5 / (0.5 + state.budget),
         state.step == 0,
         _count(pool, state.step) / 3,
-        state.prior[:, answerers] @ np.full(len(pool.answerers), 2 / 3 / len(pool.answerers), np.float32),
+        state.prior[:, answerers] @ xp.full((len(pool.answerers),), 2 / 3 / len(pool.answerers), dtype=xp.float32),
         2 * best,
-        2 * logit[at_leader] * (votes > 0),
-        2 * (chance - leads)[:, options:].max(1),
+        2 * logit[at_leader] * like(logit, votes > 0),
+        2 * xp.amax((chance - leads)[:, options:], 1),
         _count(pool, votes) / 2,
         _count(pool, state.step - votes) / 2,
         # A step's stance is positive if it gave the leading answer, and negative if it gave another or none.
@@ -89,7 +91,7 @@ def observe(pool: Pool, estimates: Estimates, state: State) -> Observation:
         rows[len(_ROW), :, pool.capped] = 1
     if pool.checkers:
         context += _of_checks(pool, estimates, state, agrees[each, leader], belief, rows)
-    return Observation(np.array(context, np.float32).T, rows.transpose(1, 0, 2), mask)
+    return Observation(stacked(logit, context).T, rows.swapaxes(0, 1), mask)
 
 
 def _count(pool: Pool, counts: np.ndarray) -> np.ndarray:
@@ -107,10 +109,8 @@ def _of_checks(
     chance = sigmoid(belief[at].clip(-MAX_LOGIT, MAX_LOGIT))
     record = np.tile(estimates.verdicts[0] - estimates.verdicts[1], 3) / 2
     rows[2:5, :, pool.checks] = 0  # a checker has no chance of its own
-    for row, values in zip(
-        rows[-len(_CHECK_ROW) :], (1, 4 * chance * (1 - chance), support[at] / 2, checked[at], record), strict=True
-    ):
-        row[:, pool.checks] = values
+    for row, values in enumerate((1, 4 * chance * (1 - chance), support[at] / 2, checked[at], record)):
+        rows[row - len(_CHECK_ROW)][:, pool.checks] = like(rows, values)
     votes, drafted = leading.sum(1).clip(1), state.draft >= 0
     return [
         np.log1p(state.checks) / 2,
