@@ -99,7 +99,7 @@ class PoolRun:
         # One pass over each task, with the pilot's estimates, gains next to nothing on real pools. This gains a point.
         log.info("Training on every call so far")
         called = self._fit(self.live.called(), self.replay.pool.cost_unit)
-        router = fit_pool(called, self.settings, None, self.transformer, trainer.router())[0].measured()
+        router = fit_pool(called, self.settings, None, self.transformer, self.live.start_from(trainer))[0].measured()
         # Not the live tasks: those that came to be fully recorded are the hard ones, and would mistune the baselines.
         self._fitted, self.replay = self.replay, replay_for(router, self.env, self.recorded)
         return router
@@ -108,8 +108,10 @@ class PoolRun:
         settings = self.settings
         weights = settings.eval.all_weights(router.weight_range)
         if not settings.folds:
-            testbed: Testbed = ReplayTestbed(router, self.replay, settings.eval.decline, self._fitted)
-            return router, run_trial(router, testbed, weights, settings.eval.cost_weights), testbed
+            replayed = ReplayTestbed(router, self.replay, settings.eval.decline, self._fitted)
+            if self.live and self.live.plan.deep and self._fitted:
+                return self.live.measure_deeply(replayed, self._fitted)
+            return router, run_trial(router, replayed, weights, settings.eval.cost_weights), replayed
         self.facts["folds"] = settings.folds
         trial, testbed = self._cross_validate(weights)
         curves = {"curve": UNCUT, "curve_with_cut_offs": LEARNED} if UNCUT in trial.outcomes else {"curve": LEARNED}
