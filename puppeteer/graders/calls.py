@@ -19,6 +19,7 @@ from puppeteer.tasks.spec import JudgeSpec
 from puppeteer.tasks.task import Task
 from puppeteer.tools.old_sandbox import old_sandbox_at_fault
 from puppeteer.tools.python import missing_module
+from puppeteer.tools.sandbox import FAILED
 
 # A request goes out with who answers it: a key of `models` in env.yaml, or SANDBOX. None is no verdict: like an
 # outage, it leaves the step out rather than marking it wrong.
@@ -77,6 +78,12 @@ def run_tests(python: Mapping[str, str], task: Task, answer: str) -> Scoring:
         program = "\n".join([*_FUTURE.findall(source), _FUTURE.sub("", source)])
         result = yield _run(program, {**python, "quiet": True, "needs": needs})
     return float(_passed(result))
+
+
+def run_program(python: Mapping[str, str], task: Task, answer: str) -> Scoring:
+    """1 if the answer, as a script, ends without an error or gets as far as asking for input, which it is not given."""
+    result = yield _run(answer, {**python, "quiet": True})
+    return float(result.finish != "error" or result.text.startswith(f"{FAILED}EOFError"))
 
 
 def _run(program: str, settings: Mapping[str, object]) -> tuple[str, Request]:

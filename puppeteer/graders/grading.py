@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from puppeteer.graders.calls import Scoring, ask_judge, run_tests
+from puppeteer.graders.calls import Scoring, ask_judge, run_program, run_tests
 from puppeteer.graders.function import load_function
 from puppeteer.graders.scores import SCORES, algebra
 from puppeteer.models.failures import Transient
@@ -56,14 +56,19 @@ def load_grader(
     `python` is the entry `tools.python`, whose interpreter runs the tests of the `code` grader.
     """
     rule: Callable[[Task, str], Scoring]
+    interpreter = python.identity() if isinstance(python, PythonSpec) else {}
     if spec.judge:
         if spec.judge.model not in model_names:
             raise PuppeteerError(f'tasks.judge uses the model "{spec.judge.model}"; defined: {", ".join(model_names)}')
         rule = partial(ask_judge, spec.judge, model_names[spec.judge.model])
+        if spec.judge.times == "runs":
+            rule = partial(_product, partial(run_program, interpreter), rule)
+        elif spec.judge.times:
+            rule = partial(_product, partial(_without_calls, partial(_best_match, spec.judge.times)), rule)
     elif spec.function:
         rule = partial(_without_calls, load_function(spec.function, folder))
     elif spec.grader == "code":
-        rule = partial(run_tests, python.identity() if isinstance(python, PythonSpec) else {})
+        rule = partial(run_tests, interpreter)
     else:
         if spec.grader == "math":
             algebra()  # say that it is missing before any call is paid for
@@ -97,6 +102,16 @@ def _best_match(grader: str, task: Task, answer: str) -> float:
 def _without_calls(score: Callable[[Task, str], float], task: Task, answer: str) -> Scoring:
     yield from ()
     return score(task, answer)
+
+
+def _product(
+    first: Callable[[Task, str], Scoring], second: Callable[[Task, str], Scoring], task: Task, answer: str
+) -> Scoring:
+    """The second is not paid for if the first is 0."""
+    if not (factor := (yield from first(task, answer))):
+        return factor
+    score = yield from second(task, answer)
+    return None if score is None else factor * score
 
 
 async def _in_sandbox(scoring: Scoring) -> float:

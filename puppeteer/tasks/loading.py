@@ -33,6 +33,8 @@ def load_tasks(spec: TasksSpec, folder: Path) -> list[Task]:
         table = numeric_answers(table, ["gold"], decimal_commas=False)
     if not (spec.judge or spec.function):
         _check_gold(table, spec.grader)
+    elif spec.judge and spec.judge.times == "coverage":
+        _check_gold(table, "coverage")
     # The bare question decides the split, so a task stays in it with and without its context.
     table, moved = with_splits(table)
     if moved:

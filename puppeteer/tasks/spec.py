@@ -48,6 +48,8 @@ class JudgeSpec(Section):
     max_tokens: PositiveInt = 512
     temperature: NonNegativeFloat | None = 0
     """null leaves it to the server, as reasoning models require."""
+    times: Literal["coverage", "runs"] | None = None
+    """What the verdict is multiplied by: the share of the gold concepts used, or 1 if the program runs and else 0."""
 
     def sampling(self) -> dict[str, Any]:
         return self.model_dump(include={"max_tokens", "temperature"}, exclude_none=True)
@@ -94,6 +96,8 @@ class TasksSpec(Section):
             raise ValueError("`grader: judge` and `judge: {model: ..., rubric: ...}` go together")
         if (self.grader == "function") != (self.function is not None):
             raise ValueError("`grader: function` and `function: FILE.py:NAME` go together")
+        if self.judge and self.judge.times == "runs" and self.answers != "code":
+            raise ValueError("`judge.times: runs` runs the answer as a program; add `answers: code`")
         if self.answers and not (self.judge or self.function):
             raise ValueError(f"the {self.grader} grader reads its own kind of answer; remove `answers`")
         if self.answers and self.answers not in EXTRACTORS:

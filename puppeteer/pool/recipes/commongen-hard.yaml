@@ -6,6 +6,7 @@ tasks:
   grader: judge
   judge:
     model: large
+    times: coverage  # the verdict is multiplied by the share of the words that are used
     rubric: >-
       Give the mean of three marks. Grammar: the sentences are correct and read well. Relevance: the given words serve
       one scene or story, each in a natural sense. Consistency: nothing is impossible or contradicts the rest.

@@ -8,6 +8,7 @@ tasks:
   answers: code
   judge:
     model: large
+    times: runs  # a program that fails in the sandbox scores 0
     rubric: >-
       How much of the described software the program delivers. 10: every feature is there and its logic is sound.
       5: the core is there, and the rest is missing. 0: it is other software, or only placeholders. Comments and names
