@@ -6,4 +6,5 @@ defaults:
   - algorithm: ppo
   - tracker: local
   - launcher: local
+  - preset: ours
   - _self_

@@ -35,7 +35,7 @@ def _section(verb: str) -> Iterator[str]:
         (
             f"`{group}={choice.name}`" + " (default)" * (choice is listed[0]),
             choice.about,
-            ", ".join(f"`{group}.{key}={written(value)}`" for key, value in choice.changes.items()),
+            ", ".join(f"`{key}={written(value)}`" for key, value in choice.changes.items()),
         )
         for group, listed in groups_of(verb).items()
         for choice in listed

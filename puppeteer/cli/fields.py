@@ -14,13 +14,14 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from puppeteer.shipped_files import shipped
+from puppeteer.training.api import preset_settings
 
 
 @dataclass(frozen=True)
 class Choice:
     name: str
     about: str  # the comment at the top of its file
-    changes: dict[str, Any]
+    changes: dict[str, Any]  # by the settings' full names
 
 
 def fields_of(schema: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
@@ -48,7 +49,10 @@ def groups_of(verb: str) -> dict[str, list[Choice]]:
 def _choice(file: Path) -> Choice:
     text = file.read_text("utf-8")
     comments = [line.lstrip("# ") for line in takewhile(lambda line: line.startswith("#"), text.splitlines())]
-    return Choice(file.stem, " ".join(comments), yaml.safe_load(text))
+    about, group = " ".join(line for line in comments if not line.startswith("@package")), file.parent.name
+    if group == "preset":
+        return Choice(file.stem, about, preset_settings(file.stem))
+    return Choice(file.stem, about, {f"{group}.{key}": value for key, value in yaml.safe_load(text).items()})
 
 
 def is_text(field: FieldInfo | None) -> bool:

@@ -78,15 +78,30 @@ def written(value: object) -> str:
 
 
 def _nested(settings: Mapping[str, Any]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for key, value in sorted(settings.items()):  # so that a group comes before its dotted settings
-        if isinstance(value, str) and key != "env" and (group := shipped("configs") / key).is_dir():
-            choices = {file.stem: file for file in sorted(group.glob("*.yaml"))}
-            if value not in choices:
-                raise PuppeteerError(f'{key}="{value}": choose one of {", ".join(choices)}')
-            value = yaml.safe_load(choices[value].read_bytes())
+    given = dict(settings)
+    values = _nested(preset_settings(given.pop("preset"))) if "preset" in given else {}
+    for key, value in sorted(given.items()):  # so that a group comes before its dotted settings
         section, dot, name = key.partition(".")
         if dot and not isinstance(values.get(section, {}), Mapping):
             raise PuppeteerError(f"{key}: {section} has been given a value that is not a dict of settings")
-        values[section] = {**values.get(section, {}), name: value} if dot else value
+        if isinstance(value, str) and key != "env" and (shipped("configs") / key).is_dir():
+            values[key] = _chosen(key, value)
+        elif dot or isinstance(value, dict):
+            values[section] = {**values.get(section, {}), **({name: value} if dot else value)}
+        else:
+            values[key] = value
     return values
+
+
+def preset_settings(name: str) -> dict[str, Any]:
+    """What a preset stands for: its choices of other groups, and its own settings."""
+    own = _chosen("preset", name)
+    groups = {key.removeprefix("override /"): one for entry in own.pop("defaults", ()) for key, one in entry.items()}
+    return groups | own
+
+
+def _chosen(group: str, name: str) -> dict[str, Any]:
+    choices = {file.stem: file for file in sorted((shipped("configs") / group).glob("*.yaml"))}
+    if name not in choices:
+        raise PuppeteerError(f'{group}="{name}": choose one of {", ".join(choices)}')
+    return yaml.safe_load(choices[name].read_bytes())

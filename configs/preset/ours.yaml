@@ -1,0 +1,3 @@
+# @package _global_
+# The defaults of every other group and setting.
+{}
