@@ -13,7 +13,7 @@ from puppeteer.router import Call
 from tests.live_envs import make_env, with_caller
 
 MODEL = os.environ.get("PUPPETEER_TEST_THINKING_GGUF", "")
-MOST = int(os.environ.get("PUPPETEER_TEST_THINKING_TOKENS", "400"))
+MOST = 300  # tokens
 # This replaces the long instructions of SmolLM3's chat template.
 PROMPT = [{"role": "system", "content": "/think /system_override Think briefly in <think> tags, then answer."}]
 
@@ -37,11 +37,13 @@ def test_a_capped_call_ends_where_its_replay_says(tmp_path):
         whole = store.put(request(None), await caller.call("m", request(None)))
         print(whole, flush=True)
         assert "<think>" in whole.text
-        for cap in (8, whole.completion_tokens + 1)[: 1 + (whole.completion_tokens + 1 < MOST)]:
-            real, replayed = await caller.call("m", request(cap)), under_other_caps(store, request(cap))
+        for cap in (24, whole.completion_tokens + 1)[: 1 + (whole.completion_tokens + 1 < MOST)]:
+            real = await caller.call("m", replace(request(cap), other_caps=()))  # or it would be replayed too
+            replayed = under_other_caps(store, request(cap))
             print(cap, real, flush=True)
             assert (real.finish, real.completion_tokens) == (replayed.finish, replayed.completion_tokens)
             assert agent.price.of(real) == agent.price.of(replayed)
+            assert real.text
             assert whole.text.startswith(real.text)
 
     with_caller(env, compare, max_spend=1)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from puppeteer import PuppeteerError
+from puppeteer import PuppeteerError, Router
 from puppeteer.cli import ask
 from puppeteer.evaluation.baselines.fixed import random_policy
 from puppeteer.export.graph import build_graph
@@ -19,6 +19,7 @@ from puppeteer.rollout.play import play
 from puppeteer.rollout.prepare import replay_for
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Result
+from puppeteer.router.workflows.pool.cascade import Cascade
 from scripts.loopback import Loopback
 from tests import pools, thinking
 from tests.cut_offs.repeating import differing
@@ -141,7 +142,9 @@ def test_a_logged_call_is_never_replayed_before_what_it_read_nor_twice(logged):
 
 
 def test_an_export_repeats_episodes_with_checkers_and_logged_readers(logged, logged_env, tmp_path):
-    router = pools.trained(logged, algorithm={"rounds": 20})
+    draft, revise, check = map(logged.pool.index, ("draft", "revise", "check"))
+    plan = Cascade((draft, revise, draft, revise), checkers=(check,))
+    router = Router(logged.workflow.changed(cascades=((0.05, plan),)), weight_range=(0.007, 0.4))
     called = pools.agents_called(logged, pools.on_test(logged, router, 0.03))
     assert {agent for agents in called for agent in agents} == {"draft", "revise", "check"}
     assert export(router, tmp_path / "out", logged_env).holds

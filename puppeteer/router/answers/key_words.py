@@ -10,11 +10,16 @@ import unicodedata
 
 import numpy as np
 
-from .vocabulary import WORD
+from .vocabulary import UNSPACED
 
+# Without spaces, a word is a run of one script. Particles end it, as do the short runs of hiragana that they are.
+_WORD = re.compile(
+    rf"[^\W{UNSPACED}]+|[\u30a1-\u30fa\u30fc]+|[\u3041-\u3096]{{4,}}|(?:(?![\u3040-\u30ff的是在了和为為由与與于於])[{UNSPACED}])+"
+)
+_HAN = re.compile("[\u3400-\u9fff]")
 _BOLD = re.compile(r"\*\*([^*\n]{1,200})\*\*")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
-_ACCENT = re.compile("[\u0300-\u036f]")
+_ACCENT = re.compile("[\u0300-\u036f\u3099\u309a]")
 _SMALL = re.compile(
     "a[nst]?|according|and|based|by|for|he|her|his|i[nst]?|o[fn]|s|she|that|the(re|y)?|to|was|with", re.I
 )
@@ -28,18 +33,19 @@ def key_signature(answer: str | None, question: str) -> int:
     """
     if not answer:
         return 0
-    given, text = {word.lower()[:_STEM] for word in WORD.findall(_plain(question))}, _plain(answer)
+    given, text = {_stem(word) for word in _WORD.findall(_plain(question))}, _plain(answer)
 
     def new(words: list[str]) -> list[str]:
-        stems = (word.lower()[:_STEM] for word in words if not _SMALL.fullmatch(word))
+        stems = (_stem(word) for word in words if not _SMALL.fullmatch(word))
         return [stem for stem in dict.fromkeys(stems) if stem not in given]
 
-    opening = WORD.findall(text.partition("\n")[0][:400])
-    passages = [*map(WORD.findall, _BOLD.findall(text)[:4]), [word for word in opening if not word.islower()], opening]
+    opening = _WORD.findall(text.partition("\n")[0][:400])
+    passages = [*map(_WORD.findall, _BOLD.findall(text)[:4]), [word for word in opening if not word.islower()], opening]
     bits = 0
     for word in next(filter(None, map(new, passages)), [text])[:_WORDS]:
-        for byte in hashlib.blake2b(word.encode(errors="replace"), digest_size=2).digest():
-            bits |= 1 << byte % 64
+        for part in {word, word[-2:] if _HAN.match(word) else word}:  # so that 漱石 is found in 夏目漱石
+            for byte in hashlib.blake2b(part.encode(errors="replace"), digest_size=2).digest():
+                bits |= 1 << byte % 64
     return bits
 
 
@@ -47,6 +53,10 @@ def keys_agree(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Whether the key words of one signature are all among those of the other, as a surname is in a full name."""
     shared = first & second
     return ((shared == first) | (shared == second)) & (shared != 0)
+
+
+def _stem(word: str) -> str:
+    return word if _HAN.match(word) else word.lower()[:_STEM]
 
 
 def _plain(text: str) -> str:
