@@ -9,10 +9,13 @@ from puppeteer.schema import Section
 
 CURVE_WEIGHTS = (0.007, 0.01, 0.015, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4)
 LOW_WEIGHTS = (0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005)  # for pools whose best episodes are long
+HIGH_WEIGHTS = (0.7, 1.0, 1.5)  # for those whose cheap agents are nearly the best
 
 
 def curve_weights(low: float, high: float) -> list[float]:
-    return sorted({low, high, *(weight for weight in (*LOW_WEIGHTS, *CURVE_WEIGHTS) if low < weight < high)})
+    return sorted(
+        {low, high, *(weight for weight in (*LOW_WEIGHTS, *CURVE_WEIGHTS, *HIGH_WEIGHTS) if low < weight < high)}
+    )
 
 
 class EvalSettings(Section):

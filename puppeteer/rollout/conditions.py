@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # `--help` reads these settings, and must not wait for the ta
 
 _DECLINING = 0.1  # the share of episodes that may decline, so that a router can do so when it is asked to
 _LOWEST = 0.15  # the share of episodes whose weight is below min_weight, where the range reaches there
+_HIGHEST = 0.12  # likewise, above max_weight
 _FEW_TASKS = 250  # with more, the estimates are blurred less
 _UNCUT = 0.15  # the share of episodes without cut-offs
 _PIPELINE_BUDGETS = (0.1, 1.0)  # in cost units; those of training run from the first to twice the second
@@ -29,6 +30,8 @@ class ConditionRanges(Section):
     """... to this."""
     lowest_weight: PositiveFloat | None = None
     """A few weights are drawn down to this, which cost_weight=0 stands for. By default, the pool's costs set it."""
+    highest_weight: PositiveFloat | None = None
+    """A few weights are drawn up to this. By default it is 2 where tasks have tools or schemas, and else max_weight."""
     blur: NonNegativeFloat = 0.3
     """Noise on a question's estimates, so that a few tasks cannot be told apart and learned by heart."""
     dropped: Share = 0.25
@@ -46,9 +49,20 @@ class ConditionRanges(Section):
 
     @property
     def weight_range(self) -> tuple[float, float]:
-        return min(self.min_weight, self.lowest_weight or self.min_weight), self.max_weight
+        return min(self.min_weight, self.lowest_weight or self.min_weight), max(
+            self.max_weight, self.highest_weight or 0
+        )
 
     def for_pool(self, replay: "Replay") -> Self:
+        return self._with_lowest(replay)._with_highest(replay)
+
+    def _with_highest(self, replay: "Replay") -> Self:
+        """Small models nearly match large ones at tool calls and JSON, so a second opinion pays at usual weights."""
+        needs = replay.recorded.needs(np.arange(len(replay.recorded.tasks)))
+        usual = not self.highest_weight and self.max_weight == type(self).model_fields["max_weight"].default
+        return self.model_copy(update={"highest_weight": 2.0}) if usual and needs & {"tools", "schema"} else self
+
+    def _with_lowest(self, replay: "Replay") -> Self:
         """With a lowest weight at which even the dearest episode costs under 2 points, so that quality comes first."""
         pool, usual = replay.pool, type(self).model_fields["min_weight"].default
         costs = np.sort(replay.estimates.mean_cost.repeat(pool.call_limits))[::-1]
@@ -98,6 +112,9 @@ class ConditionRanges(Section):
 
     def weights(self, episodes: int, rng: np.random.Generator) -> np.ndarray:
         weights, low = _log_uniform(self.min_weight, self.max_weight, episodes, rng), self.weight_range[0]
+        if (high := self.weight_range[1]) > self.max_weight:
+            higher = _log_uniform(self.max_weight, high, episodes, rng)
+            weights = np.where(rng.random(episodes) < _HIGHEST, higher, weights)
         if low == self.min_weight:
             return weights
         return np.where(rng.random(episodes) < _LOWEST, _log_uniform(low, self.min_weight, episodes, rng), weights)

@@ -76,6 +76,8 @@ def fits_schema(value: Any, schema: Any) -> bool:
 class _Check:
     def __init__(self, root: Any) -> None:
         self.root, self.left = root, _MAX_CHECKS
+        # A signature in a programming language's own types is no JSON Schema, and its values may be source text.
+        self.takes_source = isinstance(root, dict) and root.get("type") == "dict"
 
     def fits(self, value: Any, schema: Any) -> bool:
         self._spend(1)
@@ -95,7 +97,8 @@ class _Check:
 
         if value is None and schema.get("nullable") is True:
             return
-        if names := given("type", list) or [given("type", str)]:
+        if not (self.takes_source and isinstance(value, str) and schema is not self.root):
+            names = given("type", list) or [given("type", str)]
             yield any(type(value) in _TYPES.get(str(name), (type(value),)) for name in names)
         for options in filter(None, (given("enum", list), [schema["const"]] if "const" in schema else [])):
             yield any(value == one and isinstance(value, bool) == isinstance(one, bool) for one in options)

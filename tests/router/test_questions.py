@@ -130,6 +130,13 @@ def test_whether_a_reply_fits():
     assert [fits(formatted, reply) for reply in replies] == [True, True, False, False]
 
 
+def test_a_signature_in_a_languages_own_types_takes_source_text():
+    schema = {"type": "dict", "properties": {"sizes": {"type": "tuple"}}, "required": ["sizes"]}
+    values = [{"sizes": [1]}, {"sizes": "new int[]{1}"}, {"sizes": 1}, {}]
+    assert [fits_schema(value, schema) for value in values] == [True, True, False, False]
+    assert not fits_schema(values[1], schema | {"type": "object"})
+
+
 def random_value(rng, depth=2):
     kind = rng.randrange(4 if depth else 2)
     if kind < 2:
