@@ -55,14 +55,18 @@ def schema_text(schema: Any, place: str) -> str:
         raise PuppeteerError(
             f"{place} has {len(text):,} characters, and the limit is {MAX_SCHEMA_CHARACTERS:,}; shorten it"
         )
-    if text.count("{") + text.count("[") > MAX_SCHEMA_DEPTH:
-        level = [schema]
-        for _ in range(MAX_SCHEMA_DEPTH):
-            inner = (item for one in level for item in (one.values() if isinstance(one, dict) else one))
-            level = [item for item in inner if isinstance(item, dict | list | tuple)]
-        if level:
-            raise too_deep
+    if is_deeper(schema, text, MAX_SCHEMA_DEPTH):
+        raise too_deep
     return text
+
+
+def is_deeper(value: Any, text: str, depth: int) -> bool:
+    """Whether a value has more levels of objects and lists than this. Its JSON `text` mostly shows that it has not."""
+    level: list[Any] = [value] if text.count("{") + text.count("[") > depth and isinstance(value, dict | list) else []
+    for _ in range(depth if level else 0):
+        inner = (item for one in level for item in (one.values() if isinstance(one, dict) else one))
+        level = [item for item in inner if isinstance(item, dict | list | tuple)]
+    return bool(level)
 
 
 def fits_schema(value: Any, schema: Any) -> bool:

@@ -239,3 +239,19 @@ def test_every_policy_has_its_latency(run):
     )
     assert policies["learned"]["latency"]["median"] < policies["learned"]["latency"]["p95"] <= 8
     assert re.search(r"seconds \(median, p95\)\n(.*\n)*single:dear .* 5\.00, 5\.00", summary(run.results))
+
+
+ODD = ['[{"arguments":1}]', '[{"arguments":{},"name":[]}]', '{"city":1e999}', '{"city":1e-999999999}', "9" * 5000]
+ODD += ['{"city":"\\ud83d"}', '{"city":' + "9" * 400 + "}", *("[" * deep + "]" * deep for deep in (200, 990, 9000))]
+
+
+@pytest.mark.parametrize("extractor", ["tool_calls", "json", "text"])
+def test_odd_replies_and_odd_tools_are_read_without_an_error(trained, extractor):
+    router = in_order(pools.with_pool(trained, extractor=extractor, seen=("tools", "schema")))
+    odd_tool = {"type": "function", "function": {"name": "odd", "description": 3, "parameters": {"properties": 4}}}
+    for text in ODD:
+        episode = router.start("Oslo?", tools=[WEATHER, odd_tool], response_format=AS_CITY)
+        episode.observe("left", text)
+        episode.observe("right", None, tool_calls=[{"name": name, "arguments": text} for name in ("odd", "other")])
+        episode.observe("dear", None, tool_calls=OSLO)
+        assert list(router.resume(json.dumps(episode.state())).answered_by.tool_calls) == OSLO

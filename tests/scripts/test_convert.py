@@ -9,7 +9,7 @@ import pytest
 from puppeteer.pool.environment import load_environment
 from puppeteer.recording.replay import read_recorded
 from scripts.convert import SOURCES, convert, main
-from scripts.sources import math_roles
+from scripts.sources import math_roles, tool_calls
 
 
 def write(path, *lines):
@@ -87,3 +87,28 @@ def test_the_real_sources_give_the_known_accuracies(shared, tmp_path, name, arch
     summary = convert(name, tmp_path / "env", tmp_path / "source", reference)
     assert sum(summary.covered.values()) == tasks
     assert (100 * summary.agents["accuracy"]).to_list() == pytest.approx(accuracies, abs=1)
+
+
+def test_tool_calls_come_from_two_repositories_with_their_tools(mirror, tmp_path):
+    source = SOURCES["tool-calls"]
+    ((top, other),) = source.elsewhere.items()
+    data, outputs = tmp_path.joinpath("mirror", *other, top), tmp_path / "mirror" / source.repository / source.commit
+    for name in tool_calls.SETS:
+        file, function = f"gorilla_openfunctions_v1_test_{name}", {"name": f"{name}.run", "parameters": {}}
+        write(
+            data / f"data/{file}.json", *({"id": name + text, "question": text, "function": function} for text in "AB")
+        )
+        for folder, _ in tool_calls.MODELS.values():
+            used = {"input_token_count": 9, "output_token_count": 3, "latency": 0.5}
+            results = [used | {"result": [{f"{name}_run": '{"x": 1}'}]}, used | {"result": "No."}]
+            write(outputs / f"2024-08-11/result/{folder}/{file}_result.json", *results)
+            write(outputs / f"2024-08-11/score/{folder}/{name}_score.json", {"accuracy": 0.5}, {"id": 2})
+    convert("tool-calls", tmp_path / "out", host=mirror)
+    recorded = read_recorded(load_environment(tmp_path / "out"))
+    assert len(set(recorded.requests.values())) == 2 * len(tool_calls.SETS)
+    assert recorded.tasks["group"].n_unique() == 2
+    assert recorded.requests[0].tools[0]["function"]["name"] == "simple.run"
+    assert recorded.steps.filter(agent=0).select("text", "answer", "score", "seconds").rows()[:2] == [
+        ('simple_run({"x": 1})', '[{"arguments":{"x":1},"name":"simple_run"}]', 1, 0.5),
+        ("No.", "[]", 0, 0.5),
+    ]

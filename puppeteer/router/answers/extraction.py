@@ -15,7 +15,7 @@ from .choices import choice
 from .formulas import math
 from .passages import visible
 from .programs import code
-from .structured import CALLS_START, NO_TOOL, calls_answer, json_answer, listed_calls
+from .structured import NO_TOOL, calls_answer, calls_in, json_answer, listed_calls
 from .texts import exact, free_text, literal
 from .verdicts import yes_no
 
@@ -45,7 +45,7 @@ def extract(kind: str, reply: str, tool_calls: Sequence[ToolCall] = ()) -> str |
 
 def canonical(kind: str | None, answer: str) -> str | None:
     """The form of an answer that someone else has extracted. One that the kind cannot read stays as it is written."""
-    if kind == "tool_calls" or answer.startswith(CALLS_START):
+    if kind == "tool_calls" or (kind != "json" and calls_in(answer)):
         return listed_calls(answer) or answer.strip() or None
     if kind in ("number", "choice", "math") and re.fullmatch(r"\S++ or \S++", answer):
         return answer  # a hedge, which must not turn into one of its halves

@@ -1,6 +1,7 @@
 """Answers that are tool calls or JSON. Equal values have one form, whatever the order of keys or of parallel calls."""
 
 import json
+import math
 import re
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
@@ -8,13 +9,14 @@ from typing import Any
 
 from ..errors import PuppeteerError
 from ..messages import Question, ToolCall, read_tool_calls, tool_name
-from ..schemas import fits_schema
+from ..schemas import fits_schema, is_deeper
 from .passages import verbatim, without_thoughts
 
 NO_TOOL = "[]"  # the answer of a reply that calls no tool
 CALLS_START = '[{"arguments":'  # how the answer of any other starts
 
 _STARTS = 8  # opening brackets that are tried, as prose before the value may hold some
+_MAX_DEPTH = 200
 _OPENING = re.compile(r"[\[{]")
 _JSON_START = re.compile(r'[\[{\s]*+"')
 _BROKEN = object()
@@ -22,7 +24,9 @@ _BROKEN = object()
 
 def _number(text: str) -> int | float:
     """2.0 and 2 are one value."""
-    return int(Decimal(text)) if (value := float(text)).is_integer() and abs(value) < 1e30 else value
+    if math.isinf(value := float(text)):
+        _refuse(text)
+    return int(Decimal(text) if value else 0) if value.is_integer() and abs(value) < 1e30 else value
 
 
 def _refuse(constant: str) -> None:
@@ -43,7 +47,7 @@ def json_answer(reply: str) -> str | None:
             break
         try:
             value, end = _DECODER.raw_decode(text, opening.start())
-            found.append(_form(value))
+            found.append(_form(_shallow(value, text)))
         except (ValueError, RecursionError):
             if _JSON_START.match(text, opening.start()):  # it is broken or cut off, and what follows is a part of it
                 return None
@@ -75,19 +79,22 @@ def fits(question: str, reply: str, tool_calls: Sequence[ToolCall] = ()) -> bool
     return answer_fits(question, reply, calls_answer(tool_calls))
 
 
+def calls_in(answer: str | None) -> list[dict[str, Any]]:
+    """The calls that `calls_answer` wrote; none for any other answer, however like them it starts."""
+    calls = _parsed(answer, _MAX_DEPTH + 2) if answer and answer.startswith(CALLS_START) else None
+    whole = isinstance(calls, list) and all(
+        isinstance(call, dict) and "arguments" in call and isinstance(call.get("name"), str) for call in calls
+    )
+    return calls if whole and calls else []
+
+
 def answer_fits(question: str, reply: str, answer: str | None) -> bool:
     """`fits`, for a reply whose tool calls are known from its answer."""
-    calls = _parsed(answer) if answer and answer.startswith(CALLS_START) else []
-    if not isinstance(question, Question) or ("tools" if calls else "schema") not in question.needs:
-        return getattr(question, "tool_choice", None) in (None, "none")
+    question = Question.of(question)
     choice, offered = question.tool_choice, question.functions
-    if calls:
+    if offered and (calls := calls_in(answer)):
         only = tool_name(choice["function"]["name"]) if isinstance(choice, dict) else None
-        return (
-            choice != "none"
-            and calls is not _BROKEN
-            and all(_call_fits(call, offered) and only in (None, call["name"]) for call in calls)
-        )
+        return choice != "none" and all(_call_fits(call, offered) and only in (None, call["name"]) for call in calls)
     if choice not in (None, "none"):
         return False
     if not (wanted := question.response_format):
@@ -98,16 +105,23 @@ def answer_fits(question: str, reply: str, answer: str | None) -> bool:
     return value is not _BROKEN and fits_schema(value, schema)
 
 
-def _call_fits(call: Any, offered: Mapping[str, Any]) -> bool:
-    function = isinstance(call, dict) and isinstance(call.get("arguments"), dict) and offered.get(str(call.get("name")))
-    return bool(function) and fits_schema(call["arguments"], offered[call["name"]].get("parameters"))
+def _call_fits(call: Mapping[str, Any], offered: Mapping[str, Any]) -> bool:
+    function, arguments = offered.get(call["name"]), call["arguments"]
+    return function is not None and isinstance(arguments, dict) and fits_schema(arguments, function.get("parameters"))
 
 
-def _parsed(text: str) -> Any:
+def _parsed(text: str, depth: int = _MAX_DEPTH) -> Any:
     try:
-        return _DECODER.decode(text)
+        return _shallow(_DECODER.decode(text), text, depth)
     except (ValueError, RecursionError):
         return _BROKEN
+
+
+def _shallow(value: Any, text: str, depth: int = _MAX_DEPTH) -> Any:
+    """A value that only just parses could not be written again."""
+    if is_deeper(value, text, depth):
+        raise RecursionError
+    return value
 
 
 def _form(value: Any) -> str:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..answers.structured import CALLS_START, NO_TOOL, answer_fits
+from ..answers.structured import NO_TOOL, answer_fits, calls_in
 from ..messages import Question, tool_name
 from .text import MAX_CHARACTERS
 
@@ -43,7 +43,7 @@ def _call_shape(question: Question, reply: str, answer: str) -> tuple[float, ...
         value = json.loads(answer)
     except (ValueError, RecursionError):
         value = []
-    calls = value if answer.startswith(CALLS_START) else []
+    calls = calls_in(answer)
     names = {call["name"] for call in calls}
     match = min((offer.matches.get(name, (0, 0)) for name in names), default=(0, 0))
     values = list(zip(range(_MOST_VALUES), _leaves([call["arguments"] for call in calls] or value), strict=False))
