@@ -127,6 +127,17 @@ def test_decide_sets_a_cap_only_for_a_client_that_asks_for_it(folder, cap):
     assert second["calls"][0]["agent"] == "plain"
 
 
+def test_decide_takes_a_conversation_with_tools_and_a_reply_that_calls_one(folder):
+    tools = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}]
+    called = [{"id": "c", "type": "function", "function": {"name": "add", "arguments": "{}"}}]
+    with serving(folder) as url, httpx2.Client(base_url=url, timeout=60, trust_env=False) as client:
+        first = client.post("/decide", json={"messages": [{"role": "user", "content": LONG}], "tools": tools}).json()
+        replies = [{"call": 0, "reply": None, "tool_calls": called, "seconds": 2}]
+        last = client.post("/decide", json={"state": first["state"], "replies": replies}).json()
+        assert client.post("/decide", json={"messages": [7]}).status_code == 400
+    assert (first["calls"][0]["settings"], last["done"], last["tool_calls"]) == ({"tools": tools}, True, called)
+
+
 def functions():
     def thinker(call):
         return Result("I have 77", output_tokens=call.max_tokens) if call.max_tokens else Result("Answer: 6007")
