@@ -41,12 +41,40 @@ class Raw:
 
 
 Body = dict[str, Any]
-Outcome = str | Raw | Fault  # text becomes a completion, with a token counted for each word
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Server-sent events. Each part is an event's data, something to wait for, or DROP."""
+
+    parts: list[Body | str | threading.Event | Fault]
+
+
+Outcome = str | Raw | Stream | Fault  # text becomes a completion, with a token counted for each word
 
 
 def completion(text: str | None, usage: Body | None, finish: str = "stop", **message: Any) -> Raw:
     choice = {"index": 0, "finish_reason": finish, "message": {"role": "assistant", "content": text, **message}}
     return Raw(body={"object": "chat.completion", "choices": [choice], "usage": usage})
+
+
+def chunk(finish: str | None = None, **delta: Any) -> Body:
+    return {"object": "chat.completion.chunk", "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+
+def streamed(whole: Raw) -> Stream:
+    """A completion in pieces of five characters."""
+
+    def pieces(text: str | None) -> list[str]:
+        return [(text or "")[start : start + 5] for start in range(0, len(text or ""), 5)]
+
+    (choice,) = whole.body["choices"]
+    chunks = [chunk(role="assistant"), *(chunk(content=piece) for piece in pieces(choice["message"]["content"]))]
+    for index, call in enumerate(choice["message"].get("tool_calls", ())):
+        chunks.append(chunk(tool_calls=[call | {"index": index, "function": {"name": call["function"]["name"]}}]))
+        for piece in pieces(call["function"]["arguments"]):
+            chunks.append(chunk(tool_calls=[{"index": index, "function": {"arguments": piece}}]))
+    return Stream([*chunks, chunk(choice["finish_reason"]), {"choices": [], "usage": whole.body["usage"]}, "[DONE]"])
 
 
 def error(status: int, message: str, **fields: Any) -> Raw:
@@ -96,7 +124,7 @@ class Loopback:
         """The share of slots that were working, over `seconds`."""
         return self.busy_seconds / (self.slots * self.seconds)
 
-    async def _complete(self, request: web.Request) -> web.Response:
+    async def _complete(self, request: web.Request) -> web.StreamResponse:
         body = await request.json()
         self.arrivals.append(time.monotonic())
         self.headers.append({name.lower(): value for name, value in request.headers.items()})
@@ -114,8 +142,10 @@ class Loopback:
             if request.transport:
                 request.transport.abort()
             return web.Response()
+        if isinstance(outcome, Stream):
+            return await self._stream(request, outcome)
         if isinstance(outcome, str):
-            prompt = sum(len(message["content"].split()) for message in body["messages"])
+            prompt = sum(len(str(message["content"]).split()) for message in body["messages"])
             outcome = completion(outcome, {"prompt_tokens": prompt, "completion_tokens": len(outcome.split())})
         is_text = isinstance(outcome.body, str)
         return web.Response(
@@ -124,6 +154,19 @@ class Loopback:
             content_type="text/html" if is_text else "application/json",
             headers=outcome.headers,
         )
+
+    async def _stream(self, request: web.Request, stream: Stream) -> web.StreamResponse:
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(request)
+        for part in stream.parts:
+            if isinstance(part, threading.Event):
+                await asyncio.to_thread(part.wait, 60)
+            elif isinstance(part, Fault):
+                assert request.transport
+                request.transport.abort()
+            else:
+                await response.write(f"data: {part if isinstance(part, str) else json.dumps(part)}\n\n".encode())
+        return response
 
     async def _work(self, seconds: float) -> None:
         self.in_flight += 1

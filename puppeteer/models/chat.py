@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -23,9 +23,18 @@ _INTERRUPTED = {"error", "abort", "aborted", "insufficient_system_resource"}
 
 
 def read_response(
-    request: Request, status: int, headers: Mapping[str, str], content: bytes, place: str, key: str | None
+    request: Request,
+    status: int,
+    headers: Mapping[str, str],
+    content: bytes,
+    place: str,
+    key: str | None,
+    on_model: Callable[[str], None] = lambda name: None,
 ) -> Reply:
-    """`place` names the model and its server for messages, from which `key` is kept."""
+    """`place` names the model and its server for messages, from which `key` is kept.
+
+    `on_model` is told the name of the model that the server says has replied.
+    """
     try:
         body = json.loads(content)
     except (ValueError, RecursionError):
@@ -33,6 +42,8 @@ def read_response(
     if isinstance(body, list) and body:  # Gemini puts its error in a list
         body = body[0]
     if status == 200 and not field_of(body, "error") and (reply := _reply(request, body)):
+        if isinstance(name := field_of(body, "model"), str) and name:
+            on_model(name)
         return reply
     error = field_of(body, "error") or body
     words = str(field_of(error, "message") or field_of(error, "detail") or error or content.decode(errors="replace"))

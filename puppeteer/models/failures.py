@@ -18,6 +18,10 @@ class Down(Outage):
     """Call after call has used up its attempts on this model, with no reply in between. A long run should stop."""
 
 
+class Unsupported(PuppeteerError):
+    """The model will not take a setting or a schema of the request."""
+
+
 class SpendLimit(PuppeteerError):
     """A call was not made, because it could have taken the run past `max_spend`."""
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from puppeteer.models.failures import Rejected, Transient
+from puppeteer.models.failures import Rejected, Transient, Unsupported
 from puppeteer.router.errors import PuppeteerError
 
 _OVERFLOW = re.compile(
@@ -64,9 +64,9 @@ def classify(status: int, error: Any, said: str, wait: float | None, place: str)
     if "max_completion_tokens" in said and _BAD_SETTING.search(signs):
         return PuppeteerError(f"{place} refused max_tokens ({said}); set `max_tokens_as: max_completion_tokens`")
     if _NO_SCHEMAS.search(said):
-        return PuppeteerError(f"{place} refused a schema ({said}); set `constrained: false`, and replies are repaired")
+        return Unsupported(f"{place} refused a schema ({said}); set `constrained: false`, and replies are repaired")
     if status == 422 or _BAD_SETTING.search(signs):
-        return PuppeteerError(f"{place} refused a setting ({said}); change it where the agent is defined")
+        return Unsupported(f"{place} refused a setting ({said}); change it where the agent is defined")
     return Rejected(f"{place} refused a prompt ({said})")
 
 

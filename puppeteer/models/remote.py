@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import math
 import time
 from collections.abc import Sequence
@@ -15,11 +16,15 @@ import openai
 from puppeteer.models.chat import read_response
 from puppeteer.models.failures import Transient
 from puppeteer.models.keys import is_local, quotable
+from puppeteer.models.streams import StreamedBody
 from puppeteer.models.tokens import most_completion_tokens
-from puppeteer.models.types import Reply, Request
+from puppeteer.models.types import Listener, Reply, Request
+
+log = logging.getLogger(__name__)
 
 REST_SECONDS = 10.0  # how long a replica that failed is passed over
 CONNECT_SECONDS = 10.0
+MOST_NAMES = 16  # that are remembered of those which a server reports
 _SENT_HEADERS = ("host", "accept", "accept-encoding", "content-type", "content-length", "user-agent")
 _certificates = cache(httpx2.create_ssl_context)  # slow to load, and the same for every model
 
@@ -51,7 +56,8 @@ class RemoteModel:
         max_tokens_as: str = "max_tokens",
     ) -> None:
         self.label, self.name, self.timeout, self.max_tokens_as = label, name, timeout, max_tokens_as
-        self._key = key
+        self.reported: dict[str, str] = {}  # each name that the server has given its model, and that fit to print
+        self._key, self._streams = key, True
         self._replicas = [_Replica(url, self._client(url)) for url in urls]
 
     def _client(self, url: str) -> openai.AsyncOpenAI:
@@ -81,27 +87,53 @@ class RemoteModel:
         replica.in_flight += 1
         replica.last_used = now
         try:
-            response = await self._post(replica, request)
+            listener = request.listener if self._streams else None
+            response, content = await self._post(replica, request, listener)
+            if listener and response.status_code in (400, 422) and b"stream" in content.lower():
+                response, content = await self._post(replica, request, None)
+                self._streams &= not response.is_success  # then it was the streaming that the server refused
             place = f"{self.label} at {replica.url}"
-            reply = read_response(request, response.status_code, response.headers, response.content, place, self._key)
+            reply = read_response(
+                request, response.status_code, response.headers, content, place, self._key, self._note_model
+            )
             return replace(reply, seconds=time.monotonic() - now)
-        except Transient:
-            replica.failed_at = time.monotonic()
+        except Exception as failure:
+            if isinstance(failure, Transient):
+                replica.failed_at = time.monotonic()
+            if request.listener:
+                request.listener.fail()
             raise
         finally:
             replica.in_flight -= 1
 
-    async def _post(self, replica: _Replica, request: Request) -> httpx2.Response:
+    def _note_model(self, name: str) -> None:
+        if name in self.reported or len(self.reported) >= MOST_NAMES:
+            return
+        before, self.reported[name] = ", ".join(self.reported.values()), quotable(name, self._key)
+        if before:
+            changed = "%s now reports the model %s, after %s; what was learned of it may no longer hold"
+            log.warning(changed, self.label, self.reported[name], before)
+
+    async def _post(
+        self, replica: _Replica, request: Request, listener: Listener | None
+    ) -> tuple[httpx2.Response, bytes]:
+        """The response, and its content. That of a stream is put together as if it had not been one."""
         body = {name: value for name, value in (request.sampling | request.wire).items() if name != "max_tokens"}
         body |= {"model": self.name, "messages": request.messages, self.max_tokens_as: most_completion_tokens(request)}
-        body["stream"] = False  # some gateways stream unless they are told not to
+        # Some gateways stream unless they are told not to.
+        body |= {"stream": True, "stream_options": {"include_usage": True}} if listener else {"stream": False}
         try:
             async with asyncio.timeout(self.timeout):  # over the whole attempt, so a trickle cannot outlast it
-                return await replica.client.post(
-                    f"{replica.url}/chat/completions", cast_to=httpx2.Response, content=json.dumps(body).encode()
+                response = await replica.client.post(
+                    f"{replica.url}/chat/completions",
+                    cast_to=httpx2.Response,
+                    content=json.dumps(body).encode(),
+                    stream=bool(listener),
                 )
+                assert isinstance(response, httpx2.Response)
+                return response, await _read_stream(response, listener) if listener else response.content
         except openai.APIStatusError as error:
-            return error.response
+            return error.response, error.response.content
         except TimeoutError:
             raise Transient(f"no reply from {replica.url} in {self.timeout:g} s", maybe_billed=True) from None
         except (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError) as error:
@@ -117,3 +149,17 @@ class RemoteModel:
     async def aclose(self) -> None:
         for replica in self._replicas:
             await replica.client.close()
+
+
+async def _read_stream(response: httpx2.Response, listener: Listener) -> bytes:
+    try:
+        if "text/event-stream" not in response.headers.get("content-type", ""):
+            return await response.aread()
+        body = StreamedBody(listener)
+        async for event in httpx2.EventSource(response):
+            body.add(event.data)
+        if not body.complete:
+            raise Transient("the stream ended before the reply did", maybe_billed=True)
+        return body.content()
+    finally:
+        await response.aclose()

@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from puppeteer.router.messages import Conversation, ToolCall
 
@@ -12,9 +12,27 @@ from puppeteer.router.messages import Conversation, ToolCall
 Finish = Literal["stop", "length", "error"]
 
 
+class Delta(NamedTuple):
+    """A piece of a reply that is being written: of its text, or of the arguments of one of its tool calls."""
+
+    text: str
+    call: int | None = None  # the tool call's place among the reply's
+    id: str = ""  # these two come with a tool call's first piece
+    name: str = ""
+
+
+class Listener(Protocol):
+    """Told of a reply as it is written, by back ends that can. The whole reply is returned all the same."""
+
+    def add(self, delta: Delta) -> None: ...
+
+    def fail(self) -> None:
+        """The attempt has failed, so its pieces are no reply."""
+
+
 @dataclass(frozen=True)
 class Request:
-    """One call. Its key has all but the last two fields; a model's address, timeout and price are not here."""
+    """One call. Its first four fields make its key; a model's address, timeout and price are not here."""
 
     model: str  # the model's own name, as its server knows it, or `tool:<name>`
     messages: Conversation
@@ -24,6 +42,7 @@ class Request:
     wire: dict[str, Any] = field(default_factory=dict, compare=False)
     # Other values of max_tokens, or None for none, under which a stored reply may answer this request.
     other_caps: tuple[int | None, ...] = field(default=(), compare=False)
+    listener: Listener | None = field(default=None, compare=False)
 
     @cached_property
     def key(self) -> bytes:

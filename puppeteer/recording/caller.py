@@ -95,24 +95,37 @@ class Caller:
         """
         if concurrency < 1:
             raise PuppeteerError(f"concurrency must be 1 or more, not {concurrency}")
-        if store:
-            store.check_origins(terms.values())
-        self.store, self.terms, self.max_spend = store, terms, max_spend
+        self.store, self.max_spend = store, max_spend
+        self.terms: dict[str, Terms] = {}
+        self.backends: dict[str, Model] = {}
         self.calls_made = 0  # new replies, from tools too
         self.calls_estimated = 0  # those among them whose tokens the server did not report
         self.spent = 0.0  # on those replies
         self.maybe_spent = 0.0  # what attempts without a reply or without usage may have added; max_spend counts it
-        slots = asyncio.Semaphore(concurrency)
-        names = [name for name in backends if name != MARKER]
-        self._limiters = {name: RateLimiter(backends[name], terms[name], slots, interactive) for name in names}
-        self._overruns = {name: Overruns(terms[name]) for name in names}
-        probed = [name for name in names if interactive and not name.startswith("tool:")]
-        self._health = {name: Health(terms[name].label, partial(self._probe, name)) for name in probed}
+        self._slots, self._interactive = asyncio.Semaphore(concurrency), interactive
+        self._limiters: dict[str, RateLimiter] = {}
+        self._overruns: dict[str, Overruns] = {}
+        self._health: dict[str, Health] = {}
+        self.update(backends, terms)
         self._claims = claims.Claims(store.path) if store and store.path and claims.SUPPORTED else None
         self._marker = backends.get(MARKER)
         self._cap = Budget(max_spend)
         self._flights: dict[bytes, _Flight] = {}
         self._stopped: str | None = None  # why no further call may go out
+
+    def update(self, backends: Mapping[str, Model], terms: Mapping[str, Terms]) -> None:
+        """Add back ends. `terms` may also have new prices for those in use, whose calls in flight keep the old ones."""
+        if self.store:
+            self.store.check_origins(terms.values())
+        self.terms |= terms
+        self.backends |= backends
+        for name in backends.keys() - {MARKER}:
+            self._limiters[name] = RateLimiter(backends[name], terms[name], self._slots, self._interactive)
+            self._overruns[name] = Overruns(terms[name])
+            if self._interactive and not name.startswith("tool:"):
+                self._health[name] = Health(terms[name].label, partial(self._probe, name))
+        for name in terms.keys() & self._limiters.keys():
+            self._limiters[name].terms = self._overruns[name].terms = terms[name]
 
     def count_earlier(self, cost: float) -> None:
         """What an earlier part of the same run has taken from `max_spend`."""

@@ -13,6 +13,7 @@ from puppeteer.models.types import Reply, Request
 from puppeteer.pool.backends import Terms, backend_terms
 from puppeteer.pool.environment import Environment
 from puppeteer.router.errors import PuppeteerError
+from puppeteer.router.messages import text_of
 
 MARGIN = 1.5  # a confirmed estimate becomes a cap of this many times itself, and one call more
 _ROUNDING = 1 + 1e-9  # so that three calls at 0.1 fit in 0.3
@@ -71,13 +72,13 @@ class Overruns:
     """How far a paid model's replies have cost more than their requests allowed. Some servers ignore max_tokens."""
 
     def __init__(self, terms: Terms) -> None:
-        self._terms, self._replies = terms, 0
+        self.terms, self._replies = terms, 0
         self.largest = 0.0  # in the prices' unit
 
     def observe(self, request: Request, reply: Reply) -> None:
         self._replies += 1
-        if self._terms.paid:
-            self.largest = max(self.largest, self._terms.price.of(reply) - self._terms.price.most(request))
+        if self.terms.paid:
+            self.largest = max(self.largest, self.terms.price.of(reply) - self.terms.price.most(request))
 
     def to_reserve(self, most: float) -> float:
         """What a call holds while it is in flight, given the most that it should cost.
@@ -85,9 +86,9 @@ class Overruns:
         Only `most` has to fit under the cap for the call to start. So a model that is new, or has overrun, makes few
         calls at a time when the cap is near, and only the last of them can pass it.
         """
-        if not self._terms.paid:
+        if not self.terms.paid:
             return most
-        untried = self._terms.price.of_tokens(0, _LONG_REPLY / (1 + self._replies))
+        untried = self.terms.price.of_tokens(0, _LONG_REPLY / (1 + self._replies))
         return max(most + _OVERRUN_MARGIN * self.largest, float(untried))
 
 
@@ -111,7 +112,7 @@ def shortened(request: Request, price: Price, left: float) -> Request | None:
 
 def _high_prompt_tokens(request: Request) -> int:
     """A token a byte, but a token for every three letters of a plain word, the space before it included."""
-    words = [word for message in request.messages for word in _PLAIN_WORDS.findall(message["content"])]
+    words = [word for message in request.messages for word in _PLAIN_WORDS.findall(text_of(message))]
     saved = sum(1 + len(word) - math.ceil(len(word) / 3) for word in words)
     return most_prompt_tokens(request) - most_prompt_tokens(Request("", ())) + _CHAT_TEMPLATE - saved
 

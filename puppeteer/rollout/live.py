@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -66,7 +66,7 @@ def why_no_call(episode: Episode) -> str:
 async def answer(
     episode: Episode,
     agents: Mapping[str, Agent],
-    caller: CallMaker,
+    caller: CallMaker | Callable[[Call], CallMaker],
     budget: float | None = None,
     ahead: ReadAhead = read_ahead,
     budget_is_max_spend: bool = False,
@@ -77,6 +77,7 @@ async def answer(
     Reaching the caller's max_spend raises SpendLimit, since going on with cheaper agents would give a worse answer
     than was asked for. That is so unless `budget_is_max_spend`: the caller has no cap but this episode's budget.
     An episode that was started with cut-offs needs `cut_offs`, which watches their replies.
+    `caller` may be a function that gives one for each call.
     """
     cap = None if budget is None else Budget(budget)
     outages: list[Outage] = []
@@ -85,7 +86,7 @@ async def answer(
     async def perform(call: Call) -> Step | None:
         started = time.monotonic()
         try:
-            step = await make(agents[call.agent], call, caller, cap)
+            step = await make(agents[call.agent], call, caller(call) if callable(caller) else caller, cap)
             return replace(step, seconds=time.monotonic() - started)  # a deadline counts retries and waits too
         except (Outage, OverBudget, SpendLimit) as failure:
             if isinstance(failure, SpendLimit) and not budget_is_max_spend:

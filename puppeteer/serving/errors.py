@@ -10,6 +10,8 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from puppeteer.export.journal import UnknownResponse
+from puppeteer.export.session import Interrupted, RefusedSetting
 from puppeteer.models.failures import Outage, Rejected, SpendLimit
 from puppeteer.recording.rate_limits import RateLimited
 from puppeteer.router.errors import PuppeteerError
@@ -54,13 +56,25 @@ def api_error_for(error: Exception) -> ApiError:
             message = f"{param or 'the body'}: {first['msg'].removeprefix('Value error, ')}"
             return ApiError(400, "invalid_value", message, param or None)
         case HTTPException():
-            message = "there is no such endpoint; POST to /v1/chat/completions or /v1/decide, or GET /v1/models"
+            message = (
+                "there is no such endpoint; under /v1 are chat/completions, responses, feedback, decide and models"
+            )
             return ApiError(error.status_code, "unknown_url", message, headers=dict(error.headers or {}))
         case SpendLimit():
             message = (
                 "too little of the server's max_spend is left for this request; whoever runs it can start it again"
             )
             return ApiError(429, "insufficient_quota", message, headers=FINAL)
+        case UnknownResponse():
+            return ApiError(404, "response_not_found", str(error), "id")
+        case Interrupted():
+            log.warning("A stream has failed: %s", error)
+            return ApiError(502, "stream_broken", "the agent's reply broke off; ask again")
+        case RefusedSetting():
+            message = (
+                "no agent would take the request's sampling settings, tools or schema; the server's log says which"
+            )
+            return ApiError(400, "unsupported_parameter", message)
         case Rejected():
             return ApiError(400, "prompt_rejected", "no agent would take the prompt; it may be too long", "messages")
         case RateLimited():

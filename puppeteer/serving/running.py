@@ -4,15 +4,14 @@ import asyncio
 import gc
 import signal
 import socket
-from collections.abc import AsyncIterator, Coroutine, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
-from puppeteer.export.live import connect, load_router
+from puppeteer.export.live import connect
 from puppeteer.extras import needs
 from puppeteer.models.function import Function
 from puppeteer.models.keys import read_key
-from puppeteer.pool.environment import load_environment
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.serving.settings import ServeSettings
 
@@ -22,11 +21,14 @@ with needs("serve", "the server"):
     from uvicorn.loops.auto import auto_loop_factory
 
     from puppeteer.serving.app import create_app
+    from puppeteer.serving.deployment import Deployment, load
     from puppeteer.serving.metrics import Metrics
 
 
 class Server(uvicorn.Server):
     """Its port is open already. `run_until_stopped` ends at a signal, or once `should_exit` is set."""
+
+    reload: Callable[[], Coroutine[Any, Any, None]]  # what SIGHUP does
 
     def __init__(self, app: FastAPI, settings: ServeSettings, listener: socket.socket) -> None:
         config = uvicorn.Config(
@@ -56,9 +58,7 @@ async def open_server(
 ) -> AsyncIterator[Server]:
     """All that can be wrong with the settings is found before the port opens."""
     key = read_key(settings.api_key_env, "the server") if settings.api_key_env else None
-    env = load_environment(settings.env) if settings.env else None
-    router, metrics, service = load_router(settings.router, env), Metrics(), None
-    router.checked_weight(settings.cost_weight)
+    (router, env), metrics, service = load(settings), Metrics(), None
     async with AsyncExitStack() as stack:
         if env:
             service = await stack.enter_async_context(
@@ -67,14 +67,19 @@ async def open_server(
                     env,
                     max_spend=settings.max_spend,
                     record=settings.record,
+                    explore=settings.explore,
+                    explore_spend=settings.explore_spend,
                     callables=callables,
                     concurrency=4 * settings.concurrency,  # an episode may have several calls in flight
                     watch=metrics.count_call,
                 )
             )
-        yield Server(
-            create_app(router, service, settings, key, metrics), settings, stack.enter_context(listen(settings))
-        )
+            if service.explorer:
+                stack.push_async_callback(service.explorer.finish, settings.drain)
+        deployment = Deployment(settings, router, service, metrics)
+        server = Server(create_app(deployment, settings, key, metrics), settings, stack.enter_context(listen(settings)))
+        server.reload = deployment.reload
+        yield server
 
 
 def serve(settings: ServeSettings, callables: Mapping[str, Function] | None = None) -> None:
@@ -83,8 +88,11 @@ def serve(settings: ServeSettings, callables: Mapping[str, Function] | None = No
             # uvicorn raises a signal again once it has drained; the default action would skip closing the recording.
             for number in (signal.SIGTERM, signal.SIGINT):
                 signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+            if hasattr(signal, "SIGHUP"):
+                loop = asyncio.get_running_loop()
+                signal.signal(signal.SIGHUP, lambda *_: asyncio.run_coroutine_threadsafe(server.reload(), loop))
             gc.freeze()  # or each full collection would walk all the imported libraries, with every request waiting
-            print(f'Serving the model "{settings.name}" at {server.url}', flush=True)
+            print(f'Serving the model "{settings.names[0]}" at {server.url}', flush=True)
             await server.run_until_stopped()
 
     run_on_uvloop(run())

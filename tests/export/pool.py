@@ -1,6 +1,7 @@
 """The agents of `pools.TWO_CHEAP` as functions and as loopback models, and a server in front of them."""
 
 import asyncio
+import json
 import threading
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -8,11 +9,27 @@ from contextlib import contextmanager
 from puppeteer.router import Result
 from puppeteer.serving.running import open_server
 from puppeteer.serving.settings import ServeSettings
+from scripts.loopback import completion
 from tests import pools
 from tests.live_envs import served, write_env
 
 QUESTION = "Which number is in box 5000?"
 DIFFERING = {"left": "The answer is 4321.", "right": "The answer is 4327.", "dear": "The answer is 5555."}
+CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+WEATHER = {"type": "function", "function": {"name": "weather", "parameters": CITY}}
+USAGE = {"prompt_tokens": 10, "completion_tokens": 7}
+
+
+def of_schema(schema):
+    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
+
+
+def calling(*arguments, name="weather", text=None):
+    calls = [
+        {"id": f"call-{index}", "type": "function", "function": {"name": name, "arguments": json.dumps(given)}}
+        for index, given in enumerate(arguments)
+    ]
+    return completion(text, USAGE, "tool_calls", tool_calls=calls)
 
 
 def functions(called=None, **others):

@@ -1,4 +1,4 @@
-"""The examples and the settings on the page about shipping."""
+"""The examples and the settings on the pages about shipping and the server."""
 
 import subprocess
 import sys
@@ -13,7 +13,7 @@ from tests.pool.test_docs import DOCS, blocks
 ASK_MODEL = f"ask_model = lambda agent, messages: {DIFFERING!r}[agent]\n"
 
 
-@pytest.mark.parametrize("example", blocks("shipping.md", "python"), ids=lambda _: "")
+@pytest.mark.parametrize("example", blocks("shipping.md", "python") + blocks("server.md", "python"), ids=lambda _: "")
 def test_an_example_runs(example, cascade, models, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     cascade.save("runs/mine/router")
@@ -31,5 +31,5 @@ def test_an_example_runs(example, cascade, models, tmp_path, monkeypatch):
 
 
 def test_every_setting_of_the_server_is_on_the_page():
-    page = (DOCS / "shipping.md").read_text("utf-8")
+    page = (DOCS / "server.md").read_text("utf-8")
     assert [name for name in ServeSettings.model_fields if f"`{name}`" not in page and f"{name}=" not in page] == []

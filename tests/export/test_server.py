@@ -12,7 +12,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from puppeteer import PuppeteerError
-from puppeteer.serving import app, middleware
+from puppeteer.serving import answering, middleware
 from puppeteer.serving.settings import ServeSettings
 from scripts.loopback import HANG, error
 from tests.export.pool import DIFFERING, QUESTION, by_model, serving
@@ -166,7 +166,7 @@ def test_metrics_count_the_work_and_hold_no_text_of_a_client(cascade_folder, poo
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_full_queue_refuses_and_clients_that_leave_free_it(cascade_folder, pool_env, models, monkeypatch, stream):
-    monkeypatch.setattr(app, "KEEP_ALIVE_SECONDS", 0.01)
+    monkeypatch.setattr(answering, "KEEP_ALIVE_SECONDS", 0.01)
     models.script.append(HANG)
     with served(cascade_folder, pool_env, concurrency=1, queue=1) as client:
         with sent(client, asked("first", stream=stream)) as first:
