@@ -18,8 +18,8 @@ from scripts.studies.bench import POOLS, Bench, Row
 
 
 def speed(bench: Bench) -> Iterator[Row]:
-    for name, stock in benchmark_speed.STOCK.items():
-        yield {"pool": name} | benchmark_speed.measure(bench.replay(name), stock)
+    for name, finalists in benchmark_speed.STOCK.items():
+        yield {"pool": name} | benchmark_speed.measure(bench.replay(name), finalists)
 
 
 STUDIES: dict[str, Callable[[Bench], Iterable[Row]]] = {

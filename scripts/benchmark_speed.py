@@ -13,7 +13,6 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cache
 from pathlib import Path
 from statistics import geometric_mean, median
 from time import process_time
@@ -40,7 +39,8 @@ from scripts.studies.bench import WEIGHTS, Bench, acting
 
 MARGIN = 0.3  # of utility
 SEEDS, TUNING_SEEDS = (0, 1, 2), (3, 4, 5)
-MOST_SECONDS = 10.0  # a stock run that has not reached the target by then counts as if it had
+FINALISTS = 5
+MOST_SECONDS = 4.0  # a stock run that has not reached the target by then counts as if it had
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,23 @@ class Stock:
         return model
 
 
-STOCK = {"demo": Stock(learning_rate=8e-3), "math-roles": Stock(256, epochs=4)}  # what --tune found
+# The finalists of --tune. The time to a target is noisy, so each is raced, and the fastest counts.
+STOCK = {
+    "demo": [
+        Stock(512, 4, 2, 4, 8e-3),
+        Stock(256, 4, 2, 4, 8e-3),
+        Stock(512, 4, 2, 8, 8e-3),
+        Stock(512, 4, 1, 4, 8e-3),
+        Stock(1024, 4, 2, 4, 8e-3),
+    ],
+    "math-roles": [
+        Stock(256, 4, 2, 4, 4e-3),
+        Stock(256, 4, 2, 2, 4e-3),
+        Stock(128, 4, 2, 2, 4e-3),
+        Stock(256, 8, 2, 2, 4e-3),
+        Stock(512, 4, 2, 4, 4e-3),
+    ],
+}
 
 
 def validation_utility(replay: Replay, model: Any) -> float:
@@ -131,15 +147,15 @@ def stock_seconds(replay: Replay, stock: Stock, run: Ours, most: float = MOST_SE
     return min(seconds, most)
 
 
-def tuned(replay: Replay, runs: Sequence[Ours], best: Stock) -> Stock:
+def tuned(replay: Replay, runs: Sequence[Ours], best: Stock) -> list[Stock]:
     """Halve and double each setting in turn, for as long as that brings the targets of these runs sooner."""
-    most = MOST_SECONDS
+    most, tried = MOST_SECONDS, dict[Stock, float]()
 
-    @cache
     def seconds(stock: Stock) -> float:
-        taken = geometric_mean(stock_seconds(replay, stock, run, most) for run in runs)
-        print(f"{stock}: {taken:.2f} s", flush=True)
-        return taken
+        if stock not in tried:
+            tried[stock] = geometric_mean(stock_seconds(replay, stock, run, most) for run in runs)
+            print(f"{stock}: {tried[stock]:.2f} s", flush=True)
+        return tried[stock]
 
     before = None
     while best != before:
@@ -148,7 +164,7 @@ def tuned(replay: Replay, runs: Sequence[Ours], best: Stock) -> Stock:
             most, value = min(3 * seconds(best), most), getattr(best, name)
             others = (replace(best, **{name: type(value)(value * factor)}) for factor in (0.5, 2))
             best = min([best, *(other for other in others if getattr(other, name))], key=seconds)
-    return best
+    return sorted(tried, key=seconds)[:FINALISTS]
 
 
 def stock_rate(replay: Replay, run: Ours, rounds: int = 8) -> float:
@@ -162,9 +178,10 @@ def stock_rate(replay: Replay, run: Ours, rounds: int = 8) -> float:
         return steps / timed(lambda: model.learn(steps))
 
 
-def measure(replay: Replay, stock: Stock, seeds: Sequence[int] = SEEDS, **algorithm: Any) -> dict[str, Any]:
-    runs = [ours(replay, seed, **algorithm) for seed in seeds]
-    theirs = [stock_seconds(replay, stock, run) for run in runs]
+def measure(replay: Replay, finalists: Sequence[Stock]) -> dict[str, Any]:
+    runs = [ours(replay, seed) for seed in SEEDS]
+    raced = {stock: [stock_seconds(replay, stock, run) for run in runs] for stock in finalists}
+    stock, theirs = min(raced.items(), key=lambda entry: median(entry[1]))
     rate, their_rate = median(run.steps_per_second for run in runs), stock_rate(replay, runs[0])
     seconds, imitation = median(run.seconds for run in runs), median(run.imitation for run in runs)
     return {
@@ -195,10 +212,10 @@ def main(words: Sequence[str] | None = None) -> None:
         except PuppeteerError as error:
             print(f"{pool} is left out: {error}", file=sys.stderr)
             continue
-        stock = STOCK.get(name, Stock())
+        finalists = STOCK.get(name, [Stock()])
         if given.tune or name not in STOCK:
-            stock = tuned(replay, [ours(replay, seed) for seed in TUNING_SEEDS], stock)
-        figures[name] = measure(replay, stock)
+            finalists = tuned(replay, [ours(replay, seed) for seed in TUNING_SEEDS], finalists[0])
+        figures[name] = measure(replay, finalists)
     if not figures:
         sys.exit("error: no pool could be measured")
     ratios = ("time_to_quality_vs_best_stock", "steps_vs_batched_stock")

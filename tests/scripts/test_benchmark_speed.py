@@ -34,8 +34,8 @@ def test_tuning_climbs_to_the_fastest_settings(monkeypatch):
         return min(1 + abs(np.log2(stock.copies / 128)) + abs(np.log2(stock.learning_rate / 0.016)), most)
 
     monkeypatch.setattr(speed, "stock_seconds", seconds)
-    found = speed.tuned(None, [Ours(0, {}, 0, 0, 0, 0)], Stock(512, learning_rate=0.004))
-    assert found == Stock(128, learning_rate=0.016)
+    found = speed.tuned(None, [Ours(0, {}, 0, 0, 0, 0)], Stock(256, learning_rate=0.008))
+    assert found[0] == Stock(128, learning_rate=0.016)
 
 
 @pytest.mark.parametrize(("pools", "wanted"), [(["demo", "math-roles"], 3), (["demo", "mine"], 2)])
@@ -44,7 +44,7 @@ def test_the_smaller_ratio_is_printed_of_the_pools_that_can_be_had(pools, wanted
     (tmp_path / "mine" / "env.yaml").touch()
     ratios = {"demo": 3, "mine": 2}
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(speed.STOCK, "mine", Stock())
+    monkeypatch.setitem(speed.STOCK, "mine", [Stock()])
     monkeypatch.setattr(speed.Bench, "replay", speed.Bench.env)
     names = ("time_to_quality_vs_best_stock", "steps_vs_batched_stock")
     monkeypatch.setattr(speed, "measure", lambda pool, _: dict.fromkeys(names, ratios[pool]))
