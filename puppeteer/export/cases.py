@@ -11,6 +11,7 @@ from puppeteer.rollout.replay import Replay
 from puppeteer.router import Router
 from puppeteer.router.answers.checks import read_verdict
 from puppeteer.router.answers.extraction import extract
+from puppeteer.router.messages import Question
 from puppeteer.router.policy.network import Observation
 
 # `question`, the `conditions` of `start`, the `answer`, and `replies`: each an agent, a path, the call's cut-off,
@@ -114,8 +115,8 @@ def evaluated(
         made = [(path, *call) for path, rows in enumerate(paths) for call in zip(rows, caps[path], strict=True)]
         replies = [reply(path, row, cap or None) for path, row, cap in made if row >= 0]
         answer = steps.item(returned, "answer") if returned >= 0 else None
-        yield _case(replay.recorded.tasks.item(task, "question"), conditions, replies, answer)
+        yield _case(replay.recorded.questions(np.array([task]))[0], conditions, replies, answer)
 
 
 def _case(question: str, conditions: dict[str, Any], replies: Sequence[Any], answer: str | None) -> Case:
-    return {"question": question, "conditions": conditions, "replies": replies, "answer": answer}
+    return {"question": Question.of(question).stored(), "conditions": conditions, "replies": replies, "answer": answer}

@@ -90,7 +90,7 @@ def export(
         needed = REQUIREMENTS[: 2 + bool(source.network) + bool(encoder)]
         (folder / "requirements.txt").write_text("\n".join(needed) + "\n")
         # A question's episodes follow one another, so that an encoder still remembers their texts.
-        checked = agreement(folder, made_up + sorted(tested.cases, key=lambda case: case["question"]))
+        checked = agreement(folder, made_up + sorted(tested.cases, key=lambda case: str(case["question"])))
         if not checked.holds:
             raise PuppeteerError(
                 f"nothing was exported: the copy decided otherwise than the router in {checked.different} of "

@@ -9,7 +9,7 @@ import pytest
 
 import puppeteer
 from puppeteer.evaluation.summary import summary
-from puppeteer.export import live
+from puppeteer.export import live, standalone
 from puppeteer.models.types import Reply
 from puppeteer.pool.environment import load_environment
 from puppeteer.pool.pipelines import rules_router
@@ -128,6 +128,11 @@ def test_episodes_in_use_do_what_their_replay_does(env, trained):
     ]
     assert [[step.agent for step in one.steps] for one in episodes] == pools.agents_called(replay, played)
     assert [one.answer for one in episodes] == replay.recorded.steps["answer"].gather(played.returned).to_list()
+
+
+def test_an_export_repeats_the_evaluated_conversations(env, trained, tmp_path):
+    standalone.export(trained, tmp_path / "out", env=env)  # which refuses a copy that decides otherwise
+    assert Router.load(tmp_path / "out").start("Oslo?", tools=[WEATHER]).unlike == ()
 
 
 @pytest.mark.parametrize("rule", [{}, {"vote": True}, {"threshold": 2.0}])

@@ -79,6 +79,8 @@ def test_tool_calls_agree_as_values():
     one = answer(tool_call("a.b", x=1, y=[2.0, "é"]), tool_call(city="Oslo"))
     assert one == answer(tool_call(call_id="other", city="Oslo"), tool_call("a_b", y=[2, "é"], x=1.0))
     assert one == canonical("tool_calls", one) == canonical("number", one)
+    odd = answer({"function": {"name": "f", "arguments": "[]"}})
+    assert canonical("tool_calls", odd) == odd
     others = [answer(tool_call(x=value)) for value in (1, "1", True, 1.5, [1, 2], [2, 1])]
     others += [answer(), answer(tool_call(x=1), tool_call(x=1))]
     assert len({signature(other, "tool_calls") for other in others} - {0}) == 8

@@ -68,6 +68,8 @@ def calls_answer(tool_calls: Sequence[ToolCall]) -> str:
 def listed_calls(text: str) -> str | None:
     """The answer of a JSON list of tool calls, or of one call, as gold answers give them. None for other text."""
     value = _parsed(text)
+    if (calls := calls_in(text)) and text == _form(calls) and any(map(_has_odd_arguments, calls)):
+        return text  # an answer already
     try:
         return calls_answer(read_tool_calls(value if isinstance(value, list) else [value]))
     except PuppeteerError:
@@ -77,6 +79,12 @@ def listed_calls(text: str) -> str | None:
 def fits(question: str, reply: str, tool_calls: Sequence[ToolCall] = ()) -> bool:
     """Whether a client could use the reply: it calls offered tools as their schemas say, or has the right format."""
     return answer_fits(question, reply, calls_answer(tool_calls))
+
+
+def _has_odd_arguments(call: Mapping[str, Any]) -> bool:
+    """They are neither an object nor its JSON text, so reading them again would change them."""
+    given = call["arguments"]
+    return not isinstance(_parsed(given) if isinstance(given, str) else given, dict)
 
 
 def calls_in(answer: str | None) -> list[dict[str, Any]]:

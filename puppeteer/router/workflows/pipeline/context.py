@@ -16,6 +16,7 @@ import numpy as np
 from ...answers.passages import without_thoughts
 from ...episode import Call, Step
 from ...errors import PuppeteerError
+from ...messages import text_of
 from .gate import Fields, Invalid, Parsed, Schema, admit
 
 if TYPE_CHECKING:
@@ -275,7 +276,7 @@ class Context:
 
     def send(self, calls: Sequence[Call]) -> Work[list[Step | None]]:
         """Calls that might take the episode past its token limit are not made."""
-        sizes = [sum(len(turn["content"].encode(errors="replace")) for turn in call.messages) for call in calls]
+        sizes = [sum(len(text_of(turn).encode(errors="replace")) for turn in call.messages) for call in calls]
         allowed = [self.workflow.info[call.agent].max_tokens for call in calls]
         most = sum(size + _TEMPLATE_TOKENS + more for size, more in zip(sizes, allowed, strict=True) if more)
         if self.tokens + most > self.workflow.settings["max_tokens"]:
