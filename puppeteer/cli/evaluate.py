@@ -25,4 +25,4 @@ def run(settings: Settings) -> None:
     from puppeteer.evaluation.summary import summary
 
     given = dict(settings)
-    print(summary(evaluate(given.pop("router"), **given)))
+    print(summary(evaluate(given.pop("router"), **given), settings.router, settings.env))

@@ -18,7 +18,8 @@ def run(settings: Settings) -> None:
     from puppeteer.evaluation.summary import summary
     from puppeteer.training.api import train
 
-    print(summary(train(**dict(settings.of_run())).results))
+    trained = train(**dict(settings.of_run()))
+    print(summary(trained.results, trained.folder, settings.env))
 
 
 def run_many(arguments: Sequence[str]) -> None:

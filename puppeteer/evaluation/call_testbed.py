@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any, cast
 
@@ -12,19 +11,19 @@ import polars as pl
 from puppeteer.evaluation.accounts import Account, pipeline_account
 from puppeteer.evaluation.baselines.tuned_rules import Changes, RulesTuner, described, with_changes
 from puppeteer.evaluation.diagnostics import swayed_decisions
-from puppeteer.evaluation.measures import resampled_means, with_interval
 from puppeteer.evaluation.settings import EvalSettings
-from puppeteer.evaluation.trial import LEARNED, RULES, TUNED_ACTIONS, TUNED_RULES, Baseline, Trial
+from puppeteer.evaluation.trial import LEARNED, RULES, TUNED_ACTIONS, TUNED_RULES, Baseline, Part, Trial
 from puppeteer.recording.replay import Recorded, task_table
+from puppeteer.recording.runner import Start
 from puppeteer.rollout.call_collector import CallCollector
 from puppeteer.rollout.pilot import Splits
 from puppeteer.rollout.play import Outcomes
 from puppeteer.router import Router
-from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.workflows.pipeline.episode import PipelineEpisode
 from puppeteer.router.workflows.pipeline.workflow import PipelineWorkflow
 from puppeteer.router.workflows.pool.pool import Pool
-from puppeteer.router.workflows.protocol import Choose
+from puppeteer.router.workflows.protocol import Choose, Conditions
+from puppeteer.tasks.task import Task
 
 _WATCHED = 300  # test tasks whose episodes are kept whole, for each weight, so that looking into them costs no call
 # About how many episodes of the rules a trial costs for each task, given that its policies share many calls.
@@ -45,6 +44,7 @@ class CallTestbed:
 
     def __init__(self, router: Router, collector: CallCollector, splits: Splits, settings: EvalSettings) -> None:
         self.router, self.collector, self.settings, self._test = router, collector, settings, splits.test
+        self._tuning = splits.tuning
         self.workflow: PipelineWorkflow = router.workflow
         self.tasks, self.tuned_on, self.watched = np.arange(len(splits.test)), len(splits.tuning), _WATCHED
         self.left_out = {"without a reply or a score": 0, "trained on": splits.leaked}
@@ -61,25 +61,34 @@ class CallTestbed:
         steps = pl.DataFrame(cells, {"agent": pl.Int32, "answer": pl.String}, orient="row")
         return Recorded(task_table(self._test), steps, (), self.workflow.extractor)
 
-    @cached_property
-    def _matching_weight(self) -> float | None:
-        """At which the router reaches the rules' quality on the validation tasks; its lowest if it never does."""
-        if not (self.tuned_on and self.router.curve):
-            return None
-        quality = self._tuner(RULES).means()[0]
-        with suppress(PuppeteerError):
-            return float(f"{self.router.weight_for(quality=quality, confidence=0.5):.3g}")
-        return self.router.weight_range[0]
-
     def weights(self, wanted: Sequence[float]) -> list[float]:
-        return sorted({*paid_weights(wanted, self.settings.cost_weights), *filter(None, [self._matching_weight])})
+        return paid_weights(wanted, self.settings.cost_weights)
 
     def play(self, choose: Choose | None, weight: float, watched: bool = False) -> Outcomes:
-        played = self._play(self.workflow, choose, self.router.checked_weight(weight))
+        played = self._play(self.workflow, choose, self._test, Conditions(self.router.checked_weight(weight)))
         if watched:
             self._watched[weight] = played[1]
+        if watched and weight in self.settings.cost_weights:
             self._usage[LEARNED].append(played[2])
         return played[0]
+
+    def validation(self, choose: Choose | None, weights: Sequence[float]) -> tuple[list[Outcomes], Outcomes] | None:
+        """After training, the recording has all these calls: they gave the router's curve, and tune the rules."""
+        if not (tasks := self._tuning):
+            return None
+        conditions = [Conditions(self.router.checked_weight(weight)) for weight in weights]
+        own = [self._play(self.workflow, choose, tasks, one)[0] for one in conditions]
+        return own, self._play(with_changes(self.workflow, RULES, ()), None, tasks, Conditions(0.0))[0]
+
+    def ablations(self, choose: Choose | None, weight: float, played: Outcomes) -> dict[Part, Outcomes]:
+        if self.collector.runner.caller:
+            return {}
+        called = [self.pool.agents[row] for row in np.unique(played.rows[played.rows >= 0])]
+        weight = self.router.checked_weight(weight)
+        return {
+            ("agent", name): self._play(self.workflow, choose, self._test, Conditions(weight, unavailable=[name]))[0]
+            for name in called
+        }
 
     def baselines(self, weights: Sequence[float]) -> Iterator[Baseline]:
         def baseline(name: str, style: str, tuned: Sequence[Changes]) -> Baseline:
@@ -114,23 +123,18 @@ class CallTestbed:
         self.watched = int((trial.tasks < _WATCHED).sum())
         facts: dict[str, Any] = {"pipeline": self.workflow.kind, "simulation": self.collector.runner.caller is None}
         facts["usage"] = {name: _per_episode(sum(totals, Counter())) for name, totals in self._usage.items()}
-        if (weight := self._matching_weight) is not None:
-            learned, rules = trial.at(LEARNED, weight), trial.of_reference
-            drawn = resampled_means({"lead": learned.score - rules.score, "ours": learned.cost, "rules": rules.cost})
-            share = np.divide(drawn["ours"], drawn["rules"], np.ones_like(drawn["rules"]), where=drawn["rules"] > 0)
-            lead = with_interval(100 * drawn["lead"])
-            facts["against_rules"] = {"cost_weight": weight, "quality_lead": lead, "cost_share": with_interval(share)}
         return facts
 
     def _play_fixed(self, style: str, changes: Changes) -> tuple[Outcomes, Counter[str]]:
-        outcomes, _, usage = self._play(with_changes(self.workflow, style, changes), None, 0.0)
+        outcomes, _, usage = self._play(with_changes(self.workflow, style, changes), None, self._test, Conditions(0.0))
         return outcomes, usage
 
     def _play(
-        self, workflow: PipelineWorkflow, choose: Choose | None, weight: float
+        self, workflow: PipelineWorkflow, choose: Choose | None, tasks: Sequence[Task], conditions: Conditions
     ) -> tuple[Outcomes, dict[int, PipelineEpisode], Counter[str]]:
         """The outcomes, the first episodes themselves, and the totals of what all of them used."""
-        played = self.collector.play(workflow, choose, self._test, weight)
+        starts, policy = [Start(task, conditions) for task in tasks], (lambda obs, _: choose(obs)) if choose else None
+        played = self.collector.loop.run(self.collector.runner.play(workflow, starts, policy))
         longest = max(len(one.episode.steps) for one in self.collector.runner.finished(played))
         rows, returned = np.full((len(played), 1, max(longest, 2)), -1, np.int32), np.full(len(played), -1)
         (score, cost), episodes, usage = np.full((2, len(played)), np.nan), dict[int, PipelineEpisode](), Counter[str]()

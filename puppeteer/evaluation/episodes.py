@@ -43,13 +43,14 @@ def write_episodes(path: Path, trial: Trial, source: Source, cost_weights: Seque
                 "answer": answers.gather(outcomes.returned),
                 "score": outcomes.score,
                 "cost": outcomes.cost * source.pool.cost_unit,
+                **({} if trial.folds is None else {"fold": trial.folds}),
             }
         )
 
     with replacing(path) as file:
         for policy in trial.outcomes:
             tables: dict[int, pl.DataFrame] = {}  # a fixed policy has one outcome for many weights
-            for weight in cost_weights:
+            for weight in dict.fromkeys([*cost_weights, trial.choice.weight, *trial.fold_weights]):
                 if id(outcomes := trial.at(policy, weight)) not in tables:
                     tables[id(outcomes)] = lines(policy, outcomes)
                 tables[id(outcomes)].with_columns(cost_weight=weight).write_ndjson(file)

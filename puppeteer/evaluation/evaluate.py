@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from puppeteer.evaluation.advice import serve_command
 from puppeteer.evaluation.call_testbed import CallTestbed, episodes_in_trial
 from puppeteer.evaluation.episodes import write_episodes
+from puppeteer.evaluation.recommended import money
 from puppeteer.evaluation.replay_testbed import ReplayTestbed
 from puppeteer.evaluation.report.page import report
 from puppeteer.evaluation.report.samples import samples_of
@@ -77,28 +79,46 @@ def evaluate(
         else:
             router, testbed = _with_replay(router, env, settings)
         trial = run_trial(router, testbed, settings.all_weights(router.weight_range), settings.cost_weights, choose)
-    return write_results(trial, testbed, env.name, folder, settings)
+    saved = Path(policy) if isinstance(policy, str | Path) else None
+    return write_results(trial, testbed, env, folder, settings, (), saved, router.checked_weight(None))
 
 
 def write_results(
     trial: Trial,
     testbed: Testbed,
-    name: str,
+    env: Environment,
     out: Path | None,
     settings: EvalSettings,
     history: Sequence[Mapping[str, float]] = (),
+    router: Path | None = None,
+    default_weight: float | None = None,
+    /,
     **facts: Any,
 ) -> dict[str, Any]:
-    """`history` holds the metrics of training, for the report's curves. `facts` are added to eval.json."""
-    results = results_of(trial, testbed, printable(name), settings.cost_weights) | testbed.facts(trial) | facts
+    """Return the contents of eval.json, to which `facts` are added.
+
+    Args:
+        history: The metrics of training, for the report's curves.
+        router: The router's folder, if it has one, for the command that serves it.
+        default_weight: The weight that the router uses where it is given none.
+    """
+    results = results_of(trial, testbed, printable(env.name), settings.cost_weights) | testbed.facts(trial) | facts
+    results["recommended"]["is_default"] = default_weight == trial.choice.weight
+    results |= money(env, testbed, results)
     text = json.dumps(results, indent=1, ensure_ascii=False, allow_nan=False)
     if out:
         write_episodes(out / "episodes.jsonl", trial, testbed, settings.cost_weights)
         write_text(out / "eval.json", text + "\n")
-        samples = samples_of(trial, testbed, results) if settings.samples else []
-        write_text(out / "report.html", report(results, history, samples))
+        samples = samples_of(trial, testbed, results, _gold(env)) if settings.samples else []
+        command = serve_command(results, router, env, out) if router else ""
+        write_text(out / "report.html", report(results, history, samples, command))
         log.info("The report is in %s", out / "report.html")
     return json.loads(text)
+
+
+def _gold(env: Environment) -> dict[str, str]:
+    """The expected answers by task id. Imported logs keep only the scores."""
+    return {task.task_id: task.gold for task in env.tasks()} if env.spec.tasks else {}
 
 
 def _as_choose(policy: Any) -> Choose:
@@ -142,11 +162,12 @@ def _with_replay(router: Router | None, env: Environment, settings: EvalSettings
         return router, ReplayTestbed(router, replay, settings.decline)
     settings.all_weights(router.weight_range)
     recorded = read_recorded(env)
-    replay = replay_for(router, env, recorded)
+    played = ("validation", "test") if router.recommended_weight is None else ("test",)
+    replay = replay_for(router, env, recorded, played)
     # The baselines are tuned at the environment's prices, so the router is told of those that have changed.
     repriced = follow_prices(router, env, recorded)
     if repriced.router is not router:
-        router, replay = repriced.router, replay_for(repriced.router, env, recorded)
+        router, replay = repriced.router, replay_for(repriced.router, env, recorded, played)
     replay.readings.cost[:] *= [repriced.factors.get(agent, 1) for agent in router.agents]
     try:
         fitted = fit_replay(replay.pool, replay.recorded, replay.pool.cost_unit)

@@ -35,8 +35,12 @@ def saving(quality: np.ndarray, cost: np.ndarray, target: np.ndarray, spend: np.
     share = (target - quality[:-1]) / np.where(crosses, np.diff(quality, axis=0), 1)
     between = cost[:-1] + share.clip(0, 1) * np.diff(cost, axis=0)
     least = np.concatenate([np.where(reaches, cost, np.inf), np.where(crosses, between, np.inf)]).min(0)
-    # A free policy that matches a paid one has no finite saving; this reports a million-fold one.
-    return spend / np.maximum(least, np.maximum(spend * 1e-6, 1e-300))
+    return times_less(least, spend)
+
+
+def times_less(cost: np.ndarray, spend: np.ndarray) -> np.ndarray:
+    """A free policy has no finite saving against a paid one; this reports a million-fold one."""
+    return spend / np.maximum(cost, np.maximum(spend * 1e-6, 1e-300))
 
 
 def with_interval(samples: np.ndarray) -> dict[str, float]:

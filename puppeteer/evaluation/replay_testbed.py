@@ -1,7 +1,7 @@
 """A recorded pool's test tasks and baselines. The baselines are tuned on all the other tasks."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,18 @@ from puppeteer.evaluation.accounts import Account, recorded_account
 from puppeteer.evaluation.baselines.fixed import Oracle, random_policy
 from puppeteer.evaluation.baselines.tuning import Tuner
 from puppeteer.evaluation.diagnostics import swayed
-from puppeteer.evaluation.trial import ABSTAINING, CASCADE, ORACLE, THRESHOLD, UNCUT, Baseline, Incomparable, Trial
+from puppeteer.evaluation.trial import (
+    ABSTAINING,
+    CASCADE,
+    CHECKERS,
+    ORACLE,
+    THRESHOLD,
+    UNCUT,
+    Baseline,
+    Incomparable,
+    Part,
+    Trial,
+)
 from puppeteer.rollout.play import Outcomes, Policy, play, play_policy
 from puppeteer.rollout.prepare import agent_means, question_hashes
 from puppeteer.rollout.replay import Replay
@@ -47,14 +58,30 @@ class ReplayTestbed:
         self.router, self.replay, self.decline, self._fitted = router, replay, decline, fitted or replay
         self.pool, self.recorded = replay.pool, replay.recorded
         self._tuning, self.tasks, self.left_out = held_out(replay, router.trained_on)
-        self.watched, self.tuned_on, self._fixed = len(self.tasks), len(self._tuning), cache(self._play_cascade)
+        self.watched, self.tuned_on = len(self.tasks), len(self._tuning)
+        self._fixed = cache(partial(self._follow, tasks=self.tasks))
 
     def weights(self, wanted: Sequence[float]) -> list[float]:
         return list(wanted)
 
     def play(self, choose: Choose | None, weight: float, watched: bool = False) -> Outcomes:
-        weight = self.router.checked_weight(weight)
-        return play_policy(self.replay, self.router.workflow, choose, self.tasks, weight, decline=self.decline)
+        return self._own(choose, self.tasks, weight)
+
+    def validation(self, choose: Choose | None, weights: Sequence[float]) -> tuple[list[Outcomes], Outcomes] | None:
+        if not len(tasks := self.replay.tasks("validation", covered=True)):
+            return None
+        return [self._own(choose, tasks, weight) for weight in weights], self._follow(self._reference, tasks)
+
+    def ablations(self, choose: Choose | None, weight: float, played: Outcomes) -> dict[Part, Outcomes]:
+        called = np.unique(self.replay.agent[played.rows[played.rows >= 0]]).tolist()
+        parts = {("agent", self.pool.agents[agent]): [agent] for agent in called}
+        if set(called) & set(self.pool.checkers):
+            parts[CHECKERS] = list(self.pool.checkers)
+        everyone = np.arange(len(self.pool.agents))
+        return {
+            part: self._own(choose, self.tasks, weight, available=~np.isin(everyone, gone))
+            for part, gone in parts.items()
+        }
 
     def baselines(self, weights: Sequence[float]) -> Iterator[Baseline]:
         pool, tuner = self._fitted.pool, Tuner(self._fitted, self._tuning)
@@ -87,13 +114,10 @@ class ReplayTestbed:
 
     def variants(self, choose: Choose | None, weights: Sequence[float]) -> Iterator[Baseline]:
         if self.pool.cut_offs:
-            uncut = partial(play_policy, self.replay, self.router.workflow, choose, self.tasks, decline=self.decline)
-            yield Baseline(UNCUT, [uncut(self.router.checked_weight(weight), cut_offs=False) for weight in weights])
+            yield Baseline(UNCUT, [self._own(choose, self.tasks, weight, cut_offs=False) for weight in weights])
 
     def reference(self) -> tuple[str, Outcomes]:
-        train = self.replay.tasks("train")
-        best = agent_means(self.pool, self.recorded, train if len(train) else self._tuning)["agent"][0]
-        return self.pool.agents[best], self._fixed(Cascade((best,)))
+        return self.pool.agents[self._reference.order[0]], self._fixed(self._reference)
 
     def swayed(self, choose: Choose | None, weight: float, played: Outcomes) -> np.ndarray | None:
         start = self.replay.start(self.tasks, self.router.checked_weight(weight), decline=self.decline)
@@ -105,9 +129,18 @@ class ReplayTestbed:
     def facts(self, trial: Trial) -> dict[str, Any]:
         return {"decline": self.decline}
 
+    @cached_property
+    def _reference(self) -> Cascade:
+        train = self.replay.tasks("train")
+        return Cascade((agent_means(self.pool, self.recorded, train if len(train) else self._tuning)["agent"][0],))
+
+    def _own(self, choose: Choose | None, tasks: np.ndarray, weight: float, **conditions: Any) -> Outcomes:
+        weight = self.router.checked_weight(weight)
+        return play_policy(self.replay, self.router.workflow, choose, tasks, weight, decline=self.decline, **conditions)
+
     def _play(self, policy: Policy, weight: float = 1.0) -> Outcomes:
         return play(self.replay, policy, self.replay.start(self.tasks, weight, decline=self.decline))
 
-    def _play_cascade(self, cascade: Cascade) -> Outcomes:
+    def _follow(self, cascade: Cascade, tasks: np.ndarray) -> Outcomes:
         replay = self._fitted
-        return play(replay, partial(cascade.act, replay.pool, replay.estimates), replay.start(self.tasks, 1.0))
+        return play(replay, partial(cascade.act, replay.pool, replay.estimates), replay.start(tasks, 1.0))

@@ -9,6 +9,7 @@ import numpy as np
 from puppeteer.evaluation.diagnostics import habits_at, warnings_of
 from puppeteer.evaluation.graph import agent_graph
 from puppeteer.evaluation.measures import resampled_means, saving, with_interval
+from puppeteer.evaluation.recommended import against, recommended
 from puppeteer.evaluation.trial import LEARNED, ORACLE, UNCUT, UNTRAINED, Source, Trial, agents_of
 from puppeteer.rollout.play import Outcomes
 
@@ -64,6 +65,7 @@ def results_of(trial: Trial, replay: Source, name: str, cost_weights: Sequence[f
     for point, one in zip(policies[LEARNED]["curve"], trial.outcomes[LEARNED], strict=True):
         calls = np.bincount(agent_of[one.rows[one.rows >= 0]], minlength=len(pool.agents)) / len(trial.tasks)
         point["calls"] = dict(zip(pool.agents, calls.tolist(), strict=True))
+        point["intervals"] = against((means[id(one), "score"], means[id(one), "cost"]), (target, spend), pool.cost_unit)
     habits = [
         {"cost_weight": weight}
         | habits_at(agent_of[trial.at(LEARNED, weight).rows], trial.swayed.get(weight), pool.agents)
@@ -77,6 +79,7 @@ def results_of(trial: Trial, replay: Source, name: str, cost_weights: Sequence[f
         "format": FORMAT_VERSION,
         "env": name,
         "verdict": verdict(rival, policies[rival]["router_lead"], asked, selective_gaps(replay)),
+        "recommended": recommended(trial, replay, rival, questions),
         "warnings": warnings_of(habits, len(pool.agents)) if asked >= FEW_TASKS else [],
         "habits": habits,
         "tasks": {"compared": len(trial.tasks), "left_out": trial.left_out, "baselines_tuned_on": trial.tuned_on},

@@ -24,7 +24,7 @@ class EvalSettings(Section):
         Field(min_length=1, max_length=64),
         AfterValidator(lambda weights: tuple(dict.fromkeys(weights))),
     ] = (0.01, 0.03, 0.1, 0.3)
-    """Utility is the mean over these, and episodes.jsonl holds the episodes at each."""
+    """Utility is the mean over these, and episodes.jsonl holds the episodes at each and at the recommended weight."""
     decline: bool = False
     """Whether a pool's router may give no answer where none is worth its cost. Set it as the router will be used."""
     samples: bool = True

@@ -1,10 +1,13 @@
 """An evaluation's results as the table and sentences that the terminal and the report share."""
 
+from pathlib import Path
 from typing import Any
 
-from puppeteer.evaluation.report.figures import times
+from puppeteer.evaluation import advice
+from puppeteer.evaluation.report.figures import percent, times
 from puppeteer.evaluation.text import aligned, label, printable
 from puppeteer.evaluation.trial import LEARNED
+from puppeteer.pool.environment import load_environment
 
 HEADER = ("policy", "quality", "cost", "utility", "router's lead (95%)", "saving (95%)")
 
@@ -62,20 +65,10 @@ def scope(results: dict[str, Any]) -> str:
 def legend(results: dict[str, Any]) -> list[str]:
     reference = results["reference"]
     return [
-        f"Cost 1 is {results['cost_unit']:.3g} in the prices' unit. Utility is quality − 100 × weight × cost.",
-        f"Saving is against {reference['agent']} at its own quality, {100 * reference['quality']:.1f}; "
-        + ('"-" never reaches that.' if reference["cost"] else "it is free, so nothing can be saved."),
-        *([against_rules(results["against_rules"])] if "against_rules" in results else []),
+        f"Cost 1 is {advice.Unit.of(results).total(results['cost_unit'])}. Utility is quality − 100 × weight × cost.",
+        f"Saving is against {reference['agent']} at its own quality, {100 * reference['quality']:.1f}, at whichever "
+        "weight reaches that; " + ('"-" never does.' if reference["cost"] else "it is free, so nothing can be saved."),
     ]
-
-
-def against_rules(figures: dict[str, Any]) -> str:
-    lead, share = figures["quality_lead"], figures["cost_share"]
-    return (
-        f"At the cost weight {figures['cost_weight']:g}, chosen on validation to match the rules, the router's quality "
-        f"is {lead['value']:+z.1f} points from theirs ({lead['low']:+z.1f}, {lead['high']:+z.1f}), "
-        f"at {share['value']:.0%} of their cost ({share['low']:.0%}, {share['high']:.0%})."
-    )
 
 
 def usage(results: dict[str, Any]) -> list[tuple[str, ...]]:
@@ -93,7 +86,24 @@ def usage(results: dict[str, Any]) -> list[tuple[str, ...]]:
     return [("policy", "calls", "tokens", "gate failures", "dropped messages"), *rows] if rows else []
 
 
-def summary(results: dict[str, Any]) -> str:
+def recommendation(results: dict[str, Any], command: str) -> list[str]:
+    own, unit = results["recommended"], advice.Unit.of(results)
+    quality, saved = own["quality"], own["saved"]
+    details = [
+        f"Quality: 95% interval {percent(quality['low'])} to {percent(quality['high'])}; {advice.quality(results)}",
+        f"Saved: 95% interval {unit.spend(saved['low'])} to {unit.spend(saved['high'])}. {advice.cost(results)}",
+        advice.payback(results),
+        unit.meaning,
+        advice.without_cut_offs(results),
+        advice.how_chosen(results),
+        command and f"To serve it: {command}",
+    ]
+    lines = [advice.recommendation(results), advice.simpler_policy(results)]
+    return [*filter(None, lines), *(f"  {line}" for line in details if line)]
+
+
+def summary(results: dict[str, Any], router: Path | None = None, env: str | None = None) -> str:
+    """With the router's folder and the environment, it gives the command that serves the router."""
     if "policies" not in results:
         return printable(results["verdict"]["text"])
     lines = aligned([(*row, *more) for row, more in zip([HEADER, *table(results)], latencies(results), strict=True)])
@@ -101,4 +111,6 @@ def summary(results: dict[str, Any]) -> str:
         lines += ["", *aligned(per_episode)]
     warnings = [f"Warning: {warning['text']}" for warning in results.get("warnings", ())]
     ending = [*legend(results), "", *warnings, results["verdict"]["text"]]
-    return printable("\n".join([scope(results), "", *lines, "", *ending]))
+    command = advice.serve_command(results, router, load_environment(env)) if router and env else ""
+    text = "\n".join([*recommendation(results, command), "", scope(results), "", *lines, "", *ending])
+    return printable(text.replace("\u00a0", " "))

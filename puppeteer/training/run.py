@@ -55,9 +55,9 @@ def train(
                 measured, trial, testbed = run.measure(router)
         except Incomparable as why:
             return {"env": env.name, "verdict": {"result": "unproven", "text": f"The router is untested: {why}."}}
-        if measured is not router:
-            measured.save(out / "router")
-        return write_results(trial, testbed, env.name, out, settings.eval, history(out), **run.facts)
+        weight = trial.choice.weight
+        measured.changed(recommended_weight=weight).save(out / "router")
+        return write_results(trial, testbed, env, out, settings.eval, history(out), out, weight, **run.facts)
 
 
 def check_run(settings: TrainSettings, env: Environment, out: Path) -> None:

@@ -5,7 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
-from puppeteer.evaluation.trial import LEARNED, RULES
+from puppeteer.evaluation.trial import LEARNED, RULES, UNCUT
 
 SINGLE = "single:"
 PER = 1000  # spends are for this many tasks, as one task's is often a fraction of a cent
@@ -31,6 +31,15 @@ def signed(value: float) -> str:
     return f"{value:+z.2f}".replace("-", "−")
 
 
+def points(difference: float) -> str:
+    """A difference in quality."""
+    return f"{100 * difference:+z.1f}".replace("-", "−")
+
+
+def seconds(latency: float) -> str:
+    return f"{latency:,.{2 if latency < 1 else 1 if latency < 100 else 0}f}\u00a0s"
+
+
 def times(saving: float) -> str:
     """A saving of 0 stands for a policy that never reaches the quality."""
     return "free" if saving >= FREE else f"{saving:,.1f}×" if saving >= 0.05 else "none"
@@ -44,4 +53,4 @@ def runs(calls: Iterable[str]) -> list[tuple[str, int]]:
 def policy_name(name: str) -> str:
     if name.startswith(SINGLE):
         return f"{name.removeprefix(SINGLE)} alone"
-    return {LEARNED: "the router", RULES: "the rules"}.get(name, name)
+    return {LEARNED: "the router", UNCUT: "the router, no cut-offs", RULES: "the rules"}.get(name, name)

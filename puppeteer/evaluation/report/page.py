@@ -14,8 +14,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from puppeteer.evaluation import advice, summary
 from puppeteer.evaluation import diagnostics as habits
-from puppeteer.evaluation import summary
 from puppeteer.evaluation.report import figures, headline
 from puppeteer.evaluation.report.charts import METRICS, training_chart, usage_chart
 from puppeteer.evaluation.report.curves import cost_quality_chart
@@ -29,8 +29,10 @@ from puppeteer.evaluation.trial import CASCADE, LEARNED, RULES, TUNED_RULES
 _SINGLES = 8  # in the table of policies; the others are folded away
 
 
-def report(results: dict[str, Any], history: Sequence[Mapping[str, float]], samples: Sequence[Sample]) -> str:
-    """`results` is eval.json, and `history` has the lines of metrics.jsonl."""
+def report(
+    results: dict[str, Any], history: Sequence[Mapping[str, float]], samples: Sequence[Sample], command: str = ""
+) -> str:
+    """`results` is eval.json, `history` has the lines of metrics.jsonl, and `command` serves the router."""
     policies, cast, ranked = results["policies"], Cast.of(results), summary.ranked(results)
     folded = [name for name in ranked if name.startswith(figures.SINGLE)][_SINGLES:]
     script, style = ((files(__package__) / name).read_text("utf-8") for name in ("steps.js", "page.css"))
@@ -42,9 +44,12 @@ def report(results: dict[str, Any], history: Sequence[Mapping[str, float]], samp
             router=policies[LEARNED],
             pipeline=results.get("pipeline", "").upper(),
             answer=headline.answer(results),
-            saving=headline.saving(results),
-            other_saving=headline.best_other_saving(results),
-            reference=headline.reference_name(results),
+            own=results["recommended"],
+            advice=advice,
+            unit=advice.Unit.of(results),
+            command=command,
+            figures=figures,
+            reference=advice.reference_name(results),
             shown=[name for name in ranked if name not in folded],
             folded=folded,
             tuned=next(name for name in (CASCADE, TUNED_RULES, RULES) if name in policies),
@@ -87,6 +92,7 @@ def _templates() -> Environment:
         figures.spend,
         figures.percent,
         figures.signed,
+        figures.seconds,
         figures.times,
         figures.policy_name,
         figures.runs,

@@ -1,7 +1,7 @@
 """The episodes that the report shows. Their number and their text are bounded, and so the size of the page is."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import islice, zip_longest
 from typing import Any
@@ -16,16 +16,14 @@ SAMPLES = 20
 _CANDIDATES = 500  # of the failures, and of the others
 _TURNS = 100  # of an episode
 # In characters. An episode's replies share theirs.
-_QUESTION, _REPLY, _REPLIES, _AUDIT = 3000, 4000, 20_000, 12_000
-
-Key = tuple[float, int]  # the weight, and the place in the trial's tasks
+_QUESTION, _GOLD, _REPLY, _REPLIES, _AUDIT = 3000, 1000, 4000, 20_000, 12_000
 
 
 @dataclass(frozen=True)
 class Sample:
     task_id: str
     question: str
-    weight: float
+    gold: str  # the expected answer, if it is known
     score: float
     cost: float  # in the prices' unit
     failed: bool
@@ -34,46 +32,41 @@ class Sample:
     rival: tuple[float, float]  # the best baseline's score and cost on this task
 
 
-def samples_of(trial: Trial, source: Testbed, results: dict[str, Any]) -> list[Sample]:
-    """Failures and successes in turn, as many of each as there is room for, and each on a task of its own."""
-    weights, pool = results["cost_weights"], source.pool
-    scores = np.array([trial.at(LEARNED, weight).score[: source.watched] for weight in weights])
-    # Where scores are 0 or 1, these are the wrong answers.
-    failed = (scores < results["policies"][LEARNED]["quality"]["value"] - 1e-9) | (scores == 0)
-    agent_of, shown = agents_of(source), set()
+def samples_of(trial: Trial, source: Testbed, results: dict[str, Any], gold: Mapping[str, str]) -> list[Sample]:
+    """At the recommended weight: failures and successes in turn, as many of each as there is room for."""
+    weight, unit, agent_of = trial.choice.weight, source.pool.cost_unit, agents_of(source)
+    own, rival = trial.at(LEARNED, weight), trial.at(results["verdict"]["against"], weight)
+    scores = own.score[: source.watched if trial.folds is None else None]
+    failed = (scores < own.score.mean() - 1e-9) | (scores == 0)  # where scores are 0 or 1, the wrong answers
 
-    def varied(among: np.ndarray) -> Iterator[Key]:
+    def varied(among: np.ndarray) -> list[int]:
         """In random order, but with an episode of each route before a second of any."""
-        drawn = np.random.default_rng(0).permutation(np.argwhere(among))[:_CANDIDATES].tolist()
         met: Counter[bytes] = Counter()
-        repeats: dict[Key, int] = {}
-        for index, at in drawn:
-            route = agent_of[trial.at(LEARNED, weights[index]).rows[at]].tobytes()
-            repeats[weights[index], at] = met[route]
+        repeats: dict[int, int] = {}
+        for at in np.random.default_rng(0).permutation(np.flatnonzero(among))[:_CANDIDATES].tolist():
+            route = agent_of[own.rows[at]].tobytes()
+            repeats[at] = met[route]
             met[route] += 1
-        for weight, at in sorted(repeats, key=lambda key: repeats[key]):
-            if at not in shown:
-                shown.add(at)
-                yield weight, at
+        return sorted(repeats, key=lambda at: repeats[at])
 
-    def sample(weight: float, at: int) -> Sample:
-        own, rival, task = trial.at(LEARNED, weight), trial.at(results["verdict"]["against"], weight), trial.tasks[at]
-        account = source.account(weight, own, at, int(task)) or Account((), None)
-        asked = source.recorded.tasks.row(int(task), named=True)
+    def sample(at: int) -> Sample:
+        task = int(trial.tasks[at])
+        account = source.account(weight, own, at, task) or Account((), None)
+        asked = source.recorded.tasks.row(task, named=True)
         return Sample(
             asked["task_id"],
             excerpt(asked["question"], _QUESTION),
-            weight,
+            excerpt(gold.get(asked["task_id"], ""), _GOLD),
             own.score[at],
-            own.cost[at] * pool.cost_unit,
-            bool(failed[weights.index(weight), at]),
+            own.cost[at] * unit,
+            bool(failed[at]),
             _shortened(account),
             len(account.turns),
-            (rival.score[at], rival.cost[at] * pool.cost_unit),
+            (rival.score[at], rival.cost[at] * unit),
         )
 
-    in_turn = (key for pair in zip_longest(varied(~failed), varied(failed)) for key in pair if key)
-    return [sample(*key) for key in islice(in_turn, SAMPLES)]
+    in_turn = (at for pair in zip_longest(varied(~failed), varied(failed)) for at in pair if at is not None)
+    return list(map(sample, islice(in_turn, SAMPLES)))
 
 
 def _shortened(account: Account) -> Account:

@@ -1,0 +1,143 @@
+"""The recommendation in words, which the terminal and the report share. It claims no more than the intervals do."""
+
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from puppeteer.evaluation.report.figures import FREE, PER, amount, percent, points, policy_name, times
+from puppeteer.evaluation.text import label
+from puppeteer.evaluation.weight_choice import BEST_QUALITY, CONFIDENCE, DEFAULT, MARGIN, MATCHES, STORED
+from puppeteer.pool.environment import Environment
+from puppeteer.shipped_files import shipped
+
+_SIGNS = {"USD": "$", "EUR": "€", "GBP": "£"}
+_FIRST_LIMIT = 10  # the max_spend in the command, which a server of paid models needs
+
+
+@dataclass(frozen=True)
+class Unit:
+    """What the costs of an evaluation are counted in."""
+
+    name: str
+    meaning: str = ""  # a sentence, where the name does not say enough
+
+    @classmethod
+    def of(cls, results: dict[str, Any]) -> Self:
+        if results.get("simulation"):
+            return cls("units", "The prices are simulated, so costs are not money.")
+        if results["currency"]:
+            return cls(label(results["currency"]))
+        if results["priced_by_size"]:
+            return cls("units", "Costs are not money: a unit is a million tokens through a billion parameters.")
+        return cls("units", "Costs are in the unit of env.yaml's prices; name it there, as in currency: USD.")
+
+    def total(self, cost: float) -> str:
+        figure, sign = amount(abs(cost)), _SIGNS.get(self.name, self.name if self.name in [*"$€£¥₹"] else "")
+        if sign and 1 <= abs(cost) < 100:
+            figure = f"{abs(cost):.2f}"
+        return "−" * (cost < 0) + (f"{sign}{figure}" if sign else f"{figure}\u00a0{self.name}")
+
+    def spend(self, cost: float) -> str:
+        """Of 1,000 questions, from the cost of one."""
+        return self.total(PER * cost)
+
+
+def reference_name(results: dict[str, Any]) -> str:
+    """What savings are measured against."""
+    name = results["reference"]["agent"]
+    return policy_name(name) if "pipeline" in results else label(name)
+
+
+def recommendation(results: dict[str, Any]) -> str:
+    own, reference, unit = results["recommended"], results["reference"], Unit.of(results)
+    saved, name = own["saved"]["value"], reference_name(results)
+    if abs(saved) <= 1e-6 * reference["cost"]:
+        spends = f"costs the same as {name} ({percent(reference['quality'])})"
+    else:
+        change = f"saves {unit.spend(saved)}" if saved > 0 else f"costs {unit.spend(-saved)} more"
+        spends = f"{change} on 1,000 questions against {name} ({percent(reference['quality'])})"
+    return (
+        f"At cost_weight={own['cost_weight']:g}, the router's quality is {percent(own['quality']['value'])}, "
+        f"and it {spends}."
+    )
+
+
+def simpler_policy(results: dict[str, Any]) -> str:
+    """Says so if the router is a simpler policy than the network."""
+    kept = results.get("shipped")
+    return kept["text"] if kept and kept["policy"] != "network" else ""
+
+
+def quality(results: dict[str, Any]) -> str:
+    lead, name = results["recommended"]["quality_lead"], reference_name(results)
+    judged = "better" if lead["low"] > 0 else "worse" if lead["high"] < 0 else "no proven difference"
+    return f"{points(lead['value'])} points against {name} ({points(lead['low'])} to {points(lead['high'])}): {judged}."
+
+
+def cost(results: dict[str, Any]) -> str:
+    own, unit = results["recommended"], Unit.of(results)
+    said = f"{unit.spend(own['cost']['value'])} instead of {unit.spend(results['reference']['cost'])}"
+    if (saving := own["saving"]) and 1.05 <= saving["value"] < FREE:
+        said += f", which is {times(saving['value'])} less ({times(saving['low'])} to {times(saving['high'])})"
+    return f"1,000 questions cost {said}."
+
+
+def payback(results: dict[str, Any]) -> str:
+    if not (back := results["payback"]):
+        return ""
+    what = "The recording" if back["for"] == "recording" else "This run"
+    paid, questions = f"{what} cost {Unit.of(results).total(back['paid'])}", back["questions"]
+    if questions["value"] is None:
+        return f"{paid}, which nothing is saved to make up for."
+    return f"{paid}, and has paid for itself after about {questions_in(questions['value'])} questions."
+
+
+def questions_in(count: int | None) -> str:
+    """To two digits. None stands for a saving that never adds up."""
+    return "never" if count is None else f"{float(f'{count:.2g}'):,.0f}"
+
+
+def without_cut_offs(results: dict[str, Any]) -> str:
+    if not (uncut := results["recommended"]["without"]["cut_offs"]) or not uncut["saved"]["value"]:
+        return ""
+    return (
+        "These figures count on the router's cut-offs, which end long replies early. A caller that ignores them gets "
+        f"{percent(uncut['quality']['value'])} for {Unit.of(results).spend(uncut['cost']['value'])}."
+    )
+
+
+def how_chosen(results: dict[str, Any]) -> str:
+    own, name = results["recommended"], reference_name(results)
+    tasks = f"{own['chosen_on']:,} {'held-out' if 'fold_weights' in own else 'validation'} tasks"
+    matches = f"within {100 * MARGIN:g} point of {name} or better, with {CONFIDENCE:.0%} confidence"
+    said = {
+        MATCHES: f"This is the cheapest weight whose quality on {tasks} was {matches}.",
+        BEST_QUALITY: f"On {tasks}, no weight was shown to match {name} for less, so this one was chosen for quality.",
+        STORED: "This is the weight that training stored in the router.",
+        DEFAULT: "There were no validation tasks to choose a weight on, so this is the usual default.",
+    }[own["rule"]]
+    if "fold_weights" in own:
+        weights = ", ".join(f"{weight:g}" for weight in own["fold_weights"])
+        said += f" For these figures, each fold was measured at the weight that the other folds chose ({weights})."
+    return said
+
+
+def serve_command(results: dict[str, Any], router: Path, env: Environment, start: Path = Path()) -> str:
+    """The command that serves what is recommended, to be typed in the folder `start`."""
+    settings = {"router": os.path.relpath(router, start) if router.exists() else str(router)}  # such as rules
+    if not env.spec.outcomes:  # the agents of imported logs cannot be called
+        settings["env"] = env.name if _is_shipped(env) else os.path.relpath(env.folder, start)
+    if not results["recommended"]["is_default"]:
+        settings["cost_weight"] = f"{results['recommended']['cost_weight']:g}"
+    if results.get("decline"):
+        settings["decline"] = "true"
+    paid = any(model.price and model.price.is_money for model in env.spec.models.values())
+    if "env" in settings and paid:
+        settings["max_spend"] = str(_FIRST_LIMIT)
+    return shlex.join(["puppeteer", "serve", *(f"{key}={value}" for key, value in settings.items())])
+
+
+def _is_shipped(env: Environment) -> bool:
+    return env.folder == (shipped("envs") / env.name).resolve()
