@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from puppeteer.evaluation.report.figures import FREE, PER, amount, percent, points, policy_name, times
+from puppeteer.evaluation.report.figures import FREE, PER, amount, percent, points, policy_name, seconds, times
 from puppeteer.evaluation.text import label
-from puppeteer.evaluation.weight_choice import BEST_QUALITY, CONFIDENCE, DEFAULT, MARGIN, MATCHES, STORED
+from puppeteer.evaluation.weight_choice import BEST_QUALITY, CONFIDENCE, DEFAULT, IMPROVES, MARGIN, MATCHES, STORED
 from puppeteer.pool.environment import Environment
 from puppeteer.shipped_files import shipped
 
@@ -37,7 +37,7 @@ class Unit:
         figure, sign = amount(abs(cost)), _SIGNS.get(self.name, self.name if self.name in [*"$€£¥₹"] else "")
         if sign and 1 <= abs(cost) < 100:
             figure = f"{abs(cost):.2f}"
-        return "−" * (cost < 0) + (f"{sign}{figure}" if sign else f"{figure}\u00a0{self.name}")
+        return ("−" if cost < 0 else "") + (f"{sign}{figure}" if sign else f"{figure}\u00a0{self.name}")
 
     def spend(self, cost: float) -> str:
         """Of 1,000 questions, from the cost of one."""
@@ -99,6 +99,15 @@ def questions_in(count: int | None) -> str:
     return "never" if count is None else f"{float(f'{count:.2g}'):,.0f}"
 
 
+def latency(results: dict[str, Any]) -> str:
+    def said(timed: dict[str, float]) -> str:
+        return f"{seconds(timed['median'])} at the median and {seconds(timed['p95'])} at the 95th percentile"
+
+    own, other = results["recommended"]["latency"], results["reference"]["latency"]
+    beside = f" With {reference_name(results)}, it takes {said(other)}." if other else ""
+    return f"An answer takes {said(own)}.{beside}" if own else ""
+
+
 def without_cut_offs(results: dict[str, Any]) -> str:
     if not (uncut := results["recommended"]["without"]["cut_offs"]) or not uncut["saved"]["value"]:
         return ""
@@ -113,8 +122,9 @@ def how_chosen(results: dict[str, Any]) -> str:
     tasks = f"{own['chosen_on']:,} {'held-out' if 'fold_weights' in own else 'validation'} tasks"
     matches = f"within {100 * MARGIN:g} point of {name} or better, with {CONFIDENCE:.0%} confidence"
     said = {
-        MATCHES: f"This is the cheapest weight whose quality on {tasks} was {matches}.",
-        BEST_QUALITY: f"On {tasks}, no weight was shown to match {name} for less, so this one was chosen for quality.",
+        MATCHES: f"On {tasks}, this was about the cheapest weight with a quality {matches}.",
+        IMPROVES: f"On {tasks}, no weight matched {name} for less, so this is the cheapest that was clearly better.",
+        BEST_QUALITY: f"On {tasks}, no weight was proven to match {name} for less. This one came nearest.",
         STORED: "This is the weight that training stored in the router.",
         DEFAULT: "There were no validation tasks to choose a weight on, so this is the usual default.",
     }[own["rule"]]

@@ -13,6 +13,7 @@ from puppeteer.evaluation.baselines.tuned_rules import Changes, RulesTuner, desc
 from puppeteer.evaluation.diagnostics import swayed_decisions
 from puppeteer.evaluation.settings import EvalSettings
 from puppeteer.evaluation.trial import LEARNED, RULES, TUNED_ACTIONS, TUNED_RULES, Baseline, Part, Trial
+from puppeteer.evaluation.weight_choice import Validation
 from puppeteer.recording.replay import Recorded, task_table
 from puppeteer.recording.runner import Start
 from puppeteer.rollout.call_collector import CallCollector
@@ -72,7 +73,7 @@ class CallTestbed:
             self._usage[LEARNED].append(played[2])
         return played[0]
 
-    def validation(self, choose: Choose | None, weights: Sequence[float]) -> tuple[list[Outcomes], Outcomes] | None:
+    def validation(self, choose: Choose | None, weights: Sequence[float]) -> Validation | None:
         """After training, the recording has all these calls: they gave the router's curve, and tune the rules."""
         if not (tasks := self._tuning):
             return None

@@ -12,7 +12,8 @@ import polars as pl
 from puppeteer.evaluation.accounts import Account, recorded_account
 from puppeteer.evaluation.baselines.tuning import Tuner
 from puppeteer.evaluation.replay_testbed import ReplayTestbed
-from puppeteer.evaluation.trial import ORACLE, Baseline, Trial
+from puppeteer.evaluation.trial import ORACLE, Baseline, Part, Trial
+from puppeteer.evaluation.weight_choice import Figures, Validation
 from puppeteer.recording.replay import STEP_SCHEMA
 from puppeteer.recording.runner import Runner, Scored, Start, together
 from puppeteer.rollout.event_loop import EventLoop
@@ -60,10 +61,22 @@ class DeepTestbed:
         return list(wanted)
 
     def play(self, choose: Choose | None, weight: float, watched: bool = False) -> Outcomes:
-        conditions = Conditions(self.router.checked_weight(weight), decline=self.shallow.decline)
-        starts = [Start(self._all[task], conditions) for task in self.tasks]
-        played = self.runner.play(self.router.workflow, starts, (lambda obs, _: choose(obs)) if choose else None)
-        return self._outcomes(self.loop.run(played), self.pool.paths)
+        return self._outcomes(self._own(choose, [self._all[task] for task in self.tasks], weight), self.pool.paths)
+
+    def validation(self, choose: Choose | None, weights: Sequence[float]) -> Validation | None:
+        """The router's curve was measured on these tasks, so the recording has most of these calls."""
+        if not self._tuning:
+            return None
+
+        def figures(played: Sequence[Scored | None]) -> Figures:
+            pairs = [(one.score, one.episode.cost / self.pool.cost_unit) if one else (np.nan, np.nan) for one in played]
+            return Figures(*np.array(pairs).T)
+
+        reference = self._follow(Cascade((self.pool.index(self.reference()[0]),)), self._tuning)
+        return [figures(self._own(choose, self._tuning, weight)) for weight in weights], figures(reference)
+
+    def ablations(self, choose: Choose | None, weight: float, played: Outcomes) -> dict[Part, Outcomes]:
+        return {}
 
     def baselines(self, weights: Sequence[float]) -> Iterator[Baseline]:
         # An oracle of the shallow steps is no ceiling for a router that takes others.
@@ -108,6 +121,11 @@ class DeepTestbed:
             self._tried[cascade] = fmean(one.score for one in played), fmean(one.episode.cost for one in played)
         score, cost = self._tried[cascade]
         return score - weight * cost / self.pool.cost_unit
+
+    def _own(self, choose: Choose | None, tasks: Sequence[Task], weight: float) -> list[Scored | None]:
+        conditions = Conditions(self.router.checked_weight(weight), decline=self.shallow.decline)
+        starts, policy = [Start(task, conditions) for task in tasks], (lambda obs, _: choose(obs)) if choose else None
+        return self.loop.run(self.runner.play(self.router.workflow, starts, policy))
 
     def _follow(self, cascade: Cascade, tasks: Sequence[Task]) -> list[Scored | None]:
         workflow = self.router.workflow.changed(cascades=((1.0, cascade),))

@@ -22,6 +22,7 @@ from puppeteer.evaluation.trial import (
     Part,
     Trial,
 )
+from puppeteer.evaluation.weight_choice import Validation
 from puppeteer.rollout.play import Outcomes, Policy, play, play_policy
 from puppeteer.rollout.prepare import agent_means, question_hashes
 from puppeteer.rollout.replay import Replay
@@ -67,7 +68,7 @@ class ReplayTestbed:
     def play(self, choose: Choose | None, weight: float, watched: bool = False) -> Outcomes:
         return self._own(choose, self.tasks, weight)
 
-    def validation(self, choose: Choose | None, weights: Sequence[float]) -> tuple[list[Outcomes], Outcomes] | None:
+    def validation(self, choose: Choose | None, weights: Sequence[float]) -> Validation | None:
         if not len(tasks := self.replay.tasks("validation", covered=True)):
             return None
         return [self._own(choose, tasks, weight) for weight in weights], self._follow(self._reference, tasks)

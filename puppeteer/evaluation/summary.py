@@ -94,6 +94,7 @@ def recommendation(results: dict[str, Any], command: str) -> list[str]:
         f"Saved: 95% interval {unit.spend(saved['low'])} to {unit.spend(saved['high'])}. {advice.cost(results)}",
         advice.payback(results),
         unit.meaning,
+        advice.latency(results),
         advice.without_cut_offs(results),
         advice.how_chosen(results),
         command and f"To serve it: {command}",

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 
 from puppeteer.evaluation.accounts import Account
-from puppeteer.evaluation.weight_choice import DEFAULT, STORED, WeightChoice, choose_weight
+from puppeteer.evaluation.weight_choice import DEFAULT, STORED, Validation, WeightChoice, choose_weight
 from puppeteer.recording.replay import Recorded
 from puppeteer.rollout.play import Outcomes
 from puppeteer.router import Router
@@ -60,7 +60,7 @@ class Testbed(Source, Protocol):
     def play(self, choose: Choose | None, weight: float, watched: bool = False) -> Outcomes:
         """An episode that could not be finished scores NaN. Those that are `watched` may be asked about later."""
 
-    def validation(self, choose: Choose | None, weights: Sequence[float]) -> tuple[list[Outcomes], Outcomes] | None:
+    def validation(self, choose: Choose | None, weights: Sequence[float]) -> Validation | None:
         """The policy at each weight, and the reference, on the validation tasks. None if there are none to play."""
 
     def ablations(self, choose: Choose | None, weight: float, played: Outcomes) -> dict[Part, Outcomes]:

@@ -30,7 +30,7 @@ def test_the_figures_can_be_worked_out_again_from_the_episodes(router, two_cheap
     }
     assert [name for name, policy in results["policies"].items() if not policy["reachable"]] == ["oracle"]
     for name, policy in results["policies"].items():
-        lines = episodes.filter(policy=name)
+        lines = episodes.filter(pl.col("cost_weight").is_in(results["cost_weights"]), policy=name)
         assert len(lines) == 4 * len(two_cheap.tasks("test"))
         utility = 100 * (lines["score"] - lines["cost_weight"] * lines["cost"] / results["cost_unit"]).mean()
         assert policy["utility"]["value"] == pytest.approx(utility)

@@ -138,7 +138,7 @@ def test_a_short_run_beats_the_rules(tmp_path):
     trained("maven-sim", tmp_path, simulation={"rounds": 40, "test_tasks": 300}, eval={"tuning_tasks": 30})
     results = json.loads((tmp_path / "eval.json").read_text())
     assert results["policies"]["rules"]["router_lead"]["low"] > 0
-    assert results["against_rules"]["cost_weight"] in [
+    assert results["recommended"]["cost_weight"] in [
         point["cost_weight"] for point in results["policies"]["rules"]["curve"]
     ]
 

@@ -34,9 +34,7 @@ def answer(results: dict[str, Any]) -> Answer:
     if simpler_policy(results):
         return Answer("good", f"Yes, as a simpler policy: {label(policy_name(results['shipped']['policy']))}.", "")
     if verdict["result"] == "wins":
-        advice = (
-            f"It beats the best of the simpler options, {rival}, on questions like the test tasks, at these prices."
-        )
+        advice = f"It beats the best simpler option, {rival}, on questions like the test tasks, at these prices."
         return Answer("good", "Yes, ship it.", advice)
     if max(-lead["low"], lead["high"]) <= 0.005:
         return Answer("open", f"No need. It ties with {rival}.", "Ship the simpler of the two.")
