@@ -15,7 +15,7 @@ from puppeteer.router.workflows.pipeline.gate import Invalid, admit
 
 
 @dataclass(frozen=True)
-class Decision:
+class ChoiceMade:
     """A choice of a pipeline's router."""
 
     kind: str
@@ -32,7 +32,7 @@ class Turn:
     score: float | None = None  # a pipeline's calls have none of their own
     path: int = 0
     role: str = ""
-    decided: tuple[Decision, ...] = ()  # since the call before
+    decided: tuple[ChoiceMade, ...] = ()  # since the call before
     refused: str = ""  # why a pipeline's gate refused the reply, if it did
     cap: int = 0  # the call's cut-off in tokens, if it had one
     cut_off: bool = False  # whether the reply ran into it. The text is then the whole reply, which was never seen
@@ -44,14 +44,16 @@ class Turn:
 class Account:
     turns: tuple[Turn, ...]
     returned: Turn | None
-    decided: tuple[Decision, ...] = ()  # after the last call
+    decided: tuple[ChoiceMade, ...] = ()  # after the last call
     audit: str = ""
     missed: Turn | None = None  # the best recorded reply, if it scores more than the one returned
 
 
 def pipeline_account(episode: PipelineEpisode) -> Account:
-    def decided(before: int) -> tuple[Decision, ...]:
-        return tuple(Decision(one.kind, action, one.rule) for one, action, steps in episode.choices if steps == before)
+    def decided(before: int) -> tuple[ChoiceMade, ...]:
+        return tuple(
+            ChoiceMade(one.kind, action, one.rule) for one, action, steps in episode.choices if steps == before
+        )
 
     calls = episode.calls
     turns = tuple(

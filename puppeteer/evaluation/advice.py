@@ -90,8 +90,8 @@ def payback(results: dict[str, Any]) -> str:
     what = "The recording" if back["for"] == "recording" else "This run"
     paid, questions = f"{what} cost {Unit.of(results).total(back['paid'])}", back["questions"]
     if questions["value"] is None:
-        return f"{paid}, which nothing is saved to make up for."
-    return f"{paid}, and has paid for itself after about {questions_in(questions['value'])} questions."
+        return f"{paid}, and there is no saving to make up for that."
+    return f"{paid}, and pays for itself after about {questions_in(questions['value'])} questions."
 
 
 def questions_in(count: int | None) -> str:
@@ -113,7 +113,7 @@ def without_cut_offs(results: dict[str, Any]) -> str:
         return ""
     return (
         "These figures count on the router's cut-offs, which end long replies early. A caller that ignores them gets "
-        f"{percent(uncut['quality']['value'])} for {Unit.of(results).spend(uncut['cost']['value'])}."
+        f"{percent(uncut['quality']['value'])} for {Unit.of(results).spend(uncut['cost']['value'])} on 1,000."
     )
 
 
@@ -134,11 +134,17 @@ def how_chosen(results: dict[str, Any]) -> str:
     return said
 
 
-def serve_command(results: dict[str, Any], router: Path, env: Environment, start: Path = Path()) -> str:
-    """The command that serves what is recommended, to be typed in the folder `start`."""
-    settings = {"router": os.path.relpath(router, start) if router.exists() else str(router)}  # such as rules
+def serve_command(results: dict[str, Any], router: Path, env: Environment, start: Path | None = None) -> str:
+    """The command that serves what is recommended, to be typed in the folder `start`, or else in the current one."""
+
+    def written(path: Path) -> str:
+        if not path.exists():  # a fixed policy's name, such as rules
+            return str(path)
+        return os.path.relpath(path, start) if start else min(str(path), os.path.relpath(path), key=len)
+
+    settings = {"router": written(router)}
     if not env.spec.outcomes:  # the agents of imported logs cannot be called
-        settings["env"] = env.name if _is_shipped(env) else os.path.relpath(env.folder, start)
+        settings["env"] = env.name if _is_shipped(env) else written(env.folder)
     if not results["recommended"]["is_default"]:
         settings["cost_weight"] = f"{results['recommended']['cost_weight']:g}"
     if results.get("decline"):

@@ -5,6 +5,9 @@ import json
 import pytest
 
 from puppeteer.cli.main import main
+from puppeteer.evaluation.accounts import Account, Turn
+from puppeteer.evaluation.report.page import report
+from puppeteer.evaluation.report.samples import Sample
 from scripts.loopback import Loopback
 from tests.evaluation.pages import MARKUP, results_in
 from tests.pipelines import MAVEN, VMAO, environment
@@ -45,9 +48,12 @@ def opened(browser):
 
 @pytest.mark.parametrize("screen", SCREENS)
 def test_the_first_screen_has_the_verdict_and_the_saving_and_nothing_overflows(opened, odd_run, screen):
-    page, saved = opened(odd_run, screen), results_in(odd_run)["policies"]["learned"]["saving"]
-    assert f"95% interval {saved['low']:.1f}× to {saved['high']:.1f}×" in page.inner_text("#saving .interval")
-    for part in ("#verdict", "#saving .interval"):
+    page, own = opened(odd_run, screen), results_in(odd_run)["recommended"]
+    assert f"cost_weight={own['cost_weight']:g}," in page.inner_text("#recommendation")
+    assert page.inner_text("#quality .figure") == f"{own['quality']['value']:.1%}"
+    assert page.locator("#weights .own").is_visible()
+    assert page.locator("#baselines th", has_text="Utility").first.is_visible()
+    for part in ("#verdict", "#quality .interval"):
         box = page.locator(part).bounding_box()
         assert box["y"] + box["height"] <= SCREENS[screen]["height"]
     page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
@@ -91,6 +97,23 @@ def test_stepping_through_a_failure(opened, odd_run, screen):
     assert after("all") == len(steps)
     assert steps[0].query_selector("pre").is_visible()
     assert "wrong" in steps[-1].inner_text()
+
+
+@pytest.mark.parametrize("screen", SCREENS)
+def test_the_arrow_keys_work_after_a_click_on_text_and_keep_the_step_in_view(opened, odd_run, tmp_path, screen):
+    results = results_in(odd_run)
+    turns = (Turn("long", "A line.\n" * 30, "1", 1.0, 0.0),) * 40
+    sample = Sample("t", "Which?", "2", 0, 40, True, Account(turns, turns[0]), 40, (0, 1))
+    (tmp_path / "report.html").write_text(report(results, [], [sample]), "utf-8")
+    page = opened(tmp_path, screen)
+    assert "keys step too" in page.inner_text(".controls")
+    page.click(".asked")
+    for key in ["ArrowRight"] * 35 + ["ArrowLeft"] * 5:
+        page.keyboard.press(key)
+    assert page.inner_text("output") == "Step 31 of 41"
+    controls, step = (page.locator(part).bounding_box() for part in (".controls", "[aria-current=step]"))
+    assert 0 <= controls["y"] < controls["y"] + controls["height"] <= step["y"]
+    assert step["y"] + step["height"] <= SCREENS[screen]["height"]
 
 
 def test_without_scripts_an_episode_is_shown_whole(opened, odd_run):

@@ -79,7 +79,8 @@ def test_each_fold_is_measured_at_the_weight_that_the_others_choose(tmp_path, ca
     assert main(["train", f"env={env.folder}", f"out={tmp_path}/run", "folds=2", *quick]) == 0
     own, episodes = results_in(tmp_path / "run")["recommended"], pl.read_ndjson(tmp_path / "run" / "episodes.jsonl")
     chosen = pl.col("cost_weight") == pl.col("fold").replace_strict(dict(enumerate(own["fold_weights"])))
-    assert len(lines := episodes.filter(chosen, policy="learned")) == 150
+    lines = episodes.filter(chosen, policy="learned")
+    assert len(lines) == 150
     check_against_episodes(own, lines)
     assert Router.load(tmp_path / "run").recommended_weight == own["cost_weight"]
     assert capsys.readouterr().out.startswith(f"At cost_weight={own['cost_weight']:g}, ")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from matplotlib.text import Text
 
 from puppeteer.cli.main import main
-from puppeteer.evaluation.accounts import Account, Decision, Turn, recorded_account
+from puppeteer.evaluation.accounts import Account, ChoiceMade, Turn, pipeline_account, recorded_account
 from puppeteer.evaluation.evaluate import evaluate, write_results
 from puppeteer.evaluation.replay_testbed import ReplayTestbed
 from puppeteer.evaluation.report import headline
@@ -25,6 +25,7 @@ from puppeteer.evaluation.summary import summary
 from puppeteer.evaluation.text import aligned, excerpt, label
 from puppeteer.evaluation.trial import run_trial
 from puppeteer.pool.environment import load_environment
+from puppeteer.pool.pipelines import rules_router
 from puppeteer.recording.replay import STEP_SCHEMA, Recorded
 from puppeteer.rollout.play import Outcomes
 from tests import pools
@@ -115,7 +116,7 @@ def test_cutting_keeps_both_ends():
     ("low", "high", "tasks", "title"),
     [
         (0.1, 2, 500, "Yes, ship it."),
-        (-0.1, 2, 500, "Not yet. It has no proven lead."),
+        (-0.1, 2, 500, "Not yet. It has no proven lead over dear alone."),
         (0, 0, 500, "No need. It ties with dear alone."),
         (-2, -0.1, 500, "No. Use dear alone instead."),
         (1, 2, 8, "Not yet. There are too few test tasks."),
@@ -221,7 +222,7 @@ def test_samples_are_real_episodes_and_half_are_failures(router, bed, two_cheap_
 
 def test_the_longest_episodes_of_the_bulkiest_text_keep_the_page_under_its_limit(trial, bed, results):
     huge = '"' * 1_000_000  # each is escaped as five bytes
-    turn = Turn(huge[:1000], huge, huge[:1000], 1.0, 0.0, role="verify", decided=(Decision(*[huge[:1000]] * 2, "x"),))
+    turn = Turn(huge[:1000], huge, huge[:1000], 1.0, 0.0, role="verify", decided=(ChoiceMade(*[huge[:1000]] * 2, "x"),))
     account = Account((turn,) * 512, turn, audit=huge, missed=turn)
     source = copy(bed)
     source.account = lambda *_: account
@@ -256,7 +257,7 @@ def test_a_simulated_pipeline_is_labelled_and_shows_its_audit_trails(tmp_path, m
     assert "The rules would choose" not in text
 
 
-def test_a_pipelines_episodes_mark_departures_refusals_and_the_expected_answer(tmp_path, monkeypatch):
+def test_a_pipelines_episodes_mark_departures_and_the_expected_answer(tmp_path, monkeypatch):
     env = load_environment("maven-sim")
     tasks = [replace(task, split="test") for task in env.tasks()[-20:]]
     monkeypatch.setattr(type(env), "tasks", lambda _: tasks)
@@ -265,8 +266,16 @@ def test_a_pipelines_episodes_mark_departures_refusals_and_the_expected_answer(t
     failures = pl.read_ndjson(tmp_path / "episodes.jsonl").filter(policy="learned", score=0)["task_id"]
     assert sorted(re.findall(r"Expected: (\w)", text)) == sorted(gold[task] for task in failures) != []
     assert "The rules would choose call large" in text
-    assert text.count("refused by the gate") == round(20 * results["usage"]["learned"]["gate_failures"]) > 0
     assert results["recommended"]["without"]["agents"]["small"]["saved"]["high"] < 0
+
+
+def test_a_reply_that_the_gate_refused_is_labelled(trial, bed, results):
+    episode = rules_router(load_environment("maven-sim")).start("Which?")
+    episode.observe(episode.next_calls()[0], "This is no JSON.")
+    account, source = pipeline_account(episode), copy(bed)
+    source.account = lambda *_: account
+    assert (len(account.turns), episode.context.invalid) == (1, 1)
+    assert report(results, [], samples_of(trial, source, results, {})).count("refused by the gate") == SAMPLES
 
 
 @pytest.mark.slow

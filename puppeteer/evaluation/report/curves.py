@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.text import Text
+from matplotlib.text import Annotation, Text
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from puppeteer.evaluation.advice import Unit
@@ -137,6 +137,8 @@ def _name_agents(axes: Axes, singles: dict[str, Point], reference: str) -> None:
 def _write(axes: Axes, words: str, places: Sequence[tuple[Point, Point, str]], needed: bool, **look: Any) -> None:
     """At the first place where they cover no text, dot or line. Words that are `needed` may cover a line instead."""
     taken = [Text.get_window_extent(text) for text in axes.texts]
+    arrows = [text.arrow_patch for text in axes.texts if isinstance(text, Annotation) and text.arrow_patch]
+    taken += [arrow.get_window_extent() for arrow in arrows]
     drawn = [(axes.transData.transform_path(line.get_path()), line.get_linestyle() != "None") for line in axes.lines]
     dots = np.vstack([path.vertices for path, _ in drawn])
     for lines in [[path for path, joined in drawn if joined], *[[]] * needed]:

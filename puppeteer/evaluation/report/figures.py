@@ -5,7 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
-from puppeteer.evaluation.trial import LEARNED, RULES, UNCUT
+from puppeteer.evaluation.trial import LEARNED, RULES, UNCUT, UNTRAINED
 
 SINGLE = "single:"
 PER = 1000  # spends are for this many tasks, as one task's is often a fraction of a cent
@@ -53,4 +53,9 @@ def runs(calls: Iterable[str]) -> list[tuple[str, int]]:
 def policy_name(name: str) -> str:
     if name.startswith(SINGLE):
         return f"{name.removeprefix(SINGLE)} alone"
-    return {LEARNED: "the router", UNCUT: "the router, no cut-offs", RULES: "the rules"}.get(name, name)
+    return {
+        LEARNED: "the router",
+        UNCUT: "the router, no cut-offs",
+        UNTRAINED: "the untrained network",
+        RULES: "the rules",
+    }.get(name, name)

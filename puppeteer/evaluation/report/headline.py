@@ -6,6 +6,7 @@ from typing import Any
 from puppeteer.evaluation.advice import simpler_policy
 from puppeteer.evaluation.report.figures import policy_name
 from puppeteer.evaluation.text import label
+from puppeteer.evaluation.trial import UNTRAINED
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ def answer(results: dict[str, Any]) -> Answer:
         can_fold = not results.keys() & {"folds", "pipeline", "live"}
         advice = "Add tasks, or measure on all with folds=5." if can_fold else "Add tasks."
         return Answer("open", "Not yet. There are too few test tasks.", advice)
+    untrained = verdict["against"] == UNTRAINED  # which is no option to ship
+    if verdict["result"] == "loses" and untrained:
+        return Answer("bad", "No. Training made it worse.", "The untrained network beats it. Train on more tasks.")
     if verdict["result"] == "loses":
         return Answer("bad", f"No. Use {rival} instead.", "It beats the router. More training tasks may change this.")
     if simpler_policy(results):
@@ -36,7 +40,10 @@ def answer(results: dict[str, Any]) -> Answer:
     if verdict["result"] == "wins":
         advice = f"It beats the best simpler option, {rival}, on questions like the test tasks, at these prices."
         return Answer("good", "Yes, ship it.", advice)
+    if untrained:
+        advice = "It is not shown to beat the network that it started from. More tasks or more rounds may change this."
+        return Answer("open", "Not yet. Training has no proven gain.", advice)
     if max(-lead["low"], lead["high"]) <= 0.005:
         return Answer("open", f"No need. It ties with {rival}.", "Ship the simpler of the two.")
     advice = f"On this evidence {rival} is as good a choice, and simpler. More test tasks would narrow the interval."
-    return Answer("open", "Not yet. It has no proven lead.", advice)
+    return Answer("open", f"Not yet. It has no proven lead over {rival}.", advice)
