@@ -113,7 +113,8 @@ def without_cut_offs(results: dict[str, Any]) -> str:
         return ""
     return (
         "These figures count on the router's cut-offs, which end long replies early. A caller that ignores them gets "
-        f"{percent(uncut['quality']['value'])} for {Unit.of(results).spend(uncut['cost']['value'])} on 1,000."
+        f"{percent(uncut['quality']['value'])} for {Unit.of(results).spend(uncut['cost']['value'])} on 1,000. "
+        "If you make the calls yourself, ask for them with cut_offs=true."
     )
 
 
