@@ -103,13 +103,15 @@ def latency(results: dict[str, Any]) -> str:
     def said(timed: dict[str, float]) -> str:
         return f"{seconds(timed['median'])} at the median and {seconds(timed['p95'])} at the 95th percentile"
 
-    own, other = results["recommended"]["latency"], results["reference"]["latency"]
+    own, other = results["recommended"]["latency"], results["recommended"]["reference_latency"]
     beside = f" With {reference_name(results)}, it takes {said(other)}." if other else ""
     return f"An answer takes {said(own)}.{beside}" if own else ""
 
 
 def without_cut_offs(results: dict[str, Any]) -> str:
-    if not (uncut := results["recommended"]["without"]["cut_offs"]) or not uncut["saved"]["value"]:
+    """Nothing, unless ignoring them would change the cost by more than a twentieth."""
+    uncut = results["recommended"]["without"]["cut_offs"]
+    if not uncut or abs(uncut["saved"]["value"]) <= uncut["cost"]["value"] / 20:
         return ""
     return (
         "These figures count on the router's cut-offs, which end long replies early. A caller that ignores them gets "

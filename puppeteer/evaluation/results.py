@@ -79,19 +79,15 @@ def results_of(trial: Trial, replay: Source, name: str, cost_weights: Sequence[f
         "format": FORMAT_VERSION,
         "env": name,
         "verdict": verdict(rival, policies[rival]["router_lead"], asked, selective_gaps(replay)),
-        "recommended": recommended(trial, replay, rival, questions) | {"latency": latency([trial.deployed(LEARNED)])},
+        "recommended": recommended(trial, replay, rival, questions)
+        | {"latency": latency([trial.deployed(LEARNED)]), "reference_latency": latency([trial.of_reference])},
         "warnings": warnings_of(habits, len(pool.agents)) if asked >= FEW_TASKS else [],
         "habits": habits,
         "tasks": {"compared": len(trial.tasks), "left_out": trial.left_out, "baselines_tuned_on": trial.tuned_on},
         "cost_weights": list(cost_weights),
         "cost_unit": pool.cost_unit,
         "paths": pool.paths,
-        "reference": {
-            "agent": trial.reference,
-            "quality": target[0],
-            "cost": spend[0] * pool.cost_unit,
-            "latency": latency([trial.of_reference]),
-        },
+        "reference": {"agent": trial.reference, "quality": target[0], "cost": spend[0] * pool.cost_unit},
         "policies": policies,
         "graph": {"before": graph(partial(trial.at, UNTRAINED)), "after": graph(partial(trial.at, LEARNED))},
     }

@@ -272,6 +272,8 @@ def test_a_pipelines_episodes_mark_departures_and_the_expected_answer(tmp_path, 
 def test_a_reply_that_the_gate_refused_is_labelled(trial, bed, results):
     episode = rules_router(load_environment("maven-sim")).start("Which?")
     episode.observe(episode.next_calls()[0], "This is no JSON.")
+    while calls := episode.next_calls():
+        episode.fail(calls[0])
     account, source = pipeline_account(episode), copy(bed)
     source.account = lambda *_: account
     assert (len(account.turns), episode.context.invalid) == (1, 1)
