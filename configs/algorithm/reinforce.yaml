@@ -10,3 +10,4 @@ imitation: 0
 entropy: 0
 weight_decay: 0
 learning_rate: 0.001
+fallback: false

@@ -51,6 +51,8 @@ class Algorithm(Schedule):
     """How far an update may change the probability of an action."""
     weight_decay: NonNegativeFloat = 0.3
     """Pulls the network towards simple rules."""
+    fallback: bool = True
+    """Ship a simpler policy in the network's place, where cross-validation on the training tasks favours it."""
 
     @model_validator(mode="after")
     def _comparable(self) -> Self:

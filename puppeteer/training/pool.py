@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from puppeteer.evaluation.curves import measured
 from puppeteer.evaluation.replay_testbed import ReplayTestbed, held_out
 from puppeteer.evaluation.trial import LEARNED, UNCUT, Incomparable, Testbed, Trial, run_trial
 from puppeteer.models.function import Function
@@ -23,8 +24,10 @@ from puppeteer.rollout.prices import remembered_prices
 from puppeteer.rollout.replay import Replay
 from puppeteer.rollout.replay_collector import ReplayCollector
 from puppeteer.router import Router
+from puppeteer.training.base import one_thread
 from puppeteer.training.live_pool import LivePool
 from puppeteer.training.run_folder import begun_by_first_release, check_claim
+from puppeteer.training.selection import AS_TRAINED, folds_of, select
 from puppeteer.training.settings import Training, TrainSettings
 from puppeteer.training.trainer import Trainer
 
@@ -94,7 +97,9 @@ class PoolRun:
     def _trained(self) -> Router:
         trainer, self.replay = fit_pool(self.replay, self.settings, self.out, self.transformer)
         if not self.live:
-            return trainer.measured()
+            router, self.facts["shipped"] = self._selected(trainer.router(), self.replay)
+            with one_thread():
+                return measured(router, self.replay)
         self.facts["live"] = self.live.play_rounds(trainer, self.out)
         # One pass over each task, with the pilot's estimates, gains next to nothing on real pools. This gains a point.
         log.info("Training on every call so far")
@@ -103,6 +108,23 @@ class PoolRun:
         # Not the live tasks: those that came to be fully recorded are the hard ones, and would mistune the baselines.
         self._fitted, self.replay = self.replay, replay_for(router, self.env, self.recorded)
         return router
+
+    def _selected(self, router: Router, replay: Replay) -> tuple[Router, dict[str, Any]]:
+        """A router to start from has seen the folds, so cross-validation could not judge a warm start."""
+        settings = self.settings
+        if not settings.algorithm.fallback or settings.warm_start:
+            return router, AS_TRAINED
+
+        def fit(recorded: Recorded) -> tuple[Router, Replay]:
+            if self.transformer:  # its readings of the training tasks are held-out ones already
+                fold = Replay(replay.pool, replay.estimates, recorded, replay.readings)
+            else:
+                fold = self._fit(recorded, replay.pool.cost_unit)
+            return fit_pool(fold, settings)[0].router(), fold
+
+        weights = np.geomspace(settings.conditions.min_weight, settings.conditions.max_weight, 9)[1::2]
+        with one_thread():
+            return select(router, replay, fit, weights.tolist())
 
     def measure(self, router: Router) -> tuple[Router, Trial, Testbed]:
         settings = self.settings
@@ -137,16 +159,12 @@ class PoolRun:
                 problem = why
                 continue
             trainer, replay = fit_pool(replay, settings, self.out / "folds" / str(fold + 1), self.transformer)
-            testbed = ReplayTestbed(router := trainer.router(), replay, settings.eval.decline)
+            router = self._selected(trainer.router(), replay)[0]
+            testbed = ReplayTestbed(router, replay, settings.eval.decline)
             trials.append(run_trial(router, testbed, weights, settings.eval.cost_weights))
         if not trials:
             raise problem
         return Trial.pooled(trials), testbed
-
-
-def folds_of(recorded: Recorded, folds: int) -> np.ndarray:
-    """[tasks]: the fold of each, in the order of the questions' hashes. The tasks of a group share one."""
-    return np.unique(question_hashes(recorded, recorded.tasks["group"].to_numpy()), return_inverse=True)[1] % folds
 
 
 def resplit(recorded: Recorded, test: np.ndarray) -> Recorded:

@@ -118,6 +118,8 @@ class Trainer:
 
 def warm_router(settings: Training, kind: str = "pool") -> Router:
     router = Router.load(settings.warm_start or "")
+    if not router.network and (checkpoint := (settings.warm_start or Path()) / "checkpoint.safetensors").exists():
+        router = router.changed(network=RouterPPO.load(checkpoint).network.arrays())  # a simpler policy was shipped
     if router.workflow.kind != kind or not router.network:
         raise PuppeteerError(
             f"warm_start needs a router that was trained for a {kind} workflow, and {settings.warm_start} is none"
