@@ -103,7 +103,10 @@ def _fit_questions(
     agent = np.nonzero(known)[1]
     # Agents succeed and fail together, so a task is worth less than its number of rows.
     shared = 10 * scored.sum(1).mean()
-    success = regress_by_agent(inputs[scored], scores[scored], np.nonzero(scored)[1], logit(accuracy), (shared, 100))
+    asked, whose = np.nonzero(scored)
+    success, _ = cross_fitted_by_agent(
+        inputs[scored], scores[scored], whose, logit(accuracy), (shared, 100), fold[asked]
+    )
     cost = regress_by_agent(inputs[known], dearer[known], agent, np.zeros(len(accuracy)), (shared, 30), logistic=False)
     cost[:, -1] -= np.log((np.exp(linear(inputs, cost)) * known).sum(0) / known.sum(0))  # so that the means match
     blank = np.zeros(0, np.float32)

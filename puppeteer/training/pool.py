@@ -36,6 +36,8 @@ if TYPE_CHECKING:  # it needs an extra
 
 log = logging.getLogger(__name__)
 
+_FOLD_ROUNDS = 100  # of training on a fold of a small pool, where more would add little
+
 
 def fit_pool(
     replay: Replay,
@@ -115,12 +117,15 @@ class PoolRun:
         if not settings.algorithm.fallback or settings.warm_start:
             return router, AS_TRAINED
 
+        rounds = {"rounds": min(settings.algorithm.rounds, _FOLD_ROUNDS)}
+        shorter = settings.model_copy(update={"algorithm": settings.algorithm.model_copy(update=rounds)})
+
         def fit(recorded: Recorded) -> tuple[Router, Replay]:
             if self.transformer:  # its readings of the training tasks are held-out ones already
                 fold = Replay(replay.pool, replay.estimates, recorded, replay.readings)
             else:
                 fold = self._fit(recorded, replay.pool.cost_unit)
-            return fit_pool(fold, settings)[0].router(), fold
+            return fit_pool(fold, shorter)[0].router(), fold
 
         weights = np.geomspace(settings.conditions.min_weight, settings.conditions.max_weight, 9)[1::2]
         with one_thread():

@@ -78,8 +78,8 @@ def select(
     utilities = cross_validated(replay, fit, [router.checked_weight(weight) for weight in weights])
     if not utilities:
         return router, AS_TRAINED
-    # The untrained network has learned nothing from the scores but the estimates, so it is the one to stray from.
-    merit = {name: own.mean() - _CAUTION * _error(own - utilities[UNTRAINED]) for name, own in utilities.items()}
+    # One call is the simplest policy, so the further another strays from it, the more evidence it needs.
+    merit = {name: own.mean() - _CAUTION * _error(own - utilities[ONE_SHOT]) for name, own in utilities.items()}
     best, means = max(merit, key=lambda name: merit[name]), {name: own.mean() for name, own in utilities.items()}
     text = "The router is the trained network, which cross-validation on the training tasks favoured."
     if best != NETWORK:
