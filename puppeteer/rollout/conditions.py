@@ -53,6 +53,11 @@ class ConditionRanges(Section):
             self.max_weight, self.highest_weight or 0
         )
 
+    @property
+    def typical_weights(self) -> tuple[float, ...]:
+        """Four weights, each in the middle of a quarter of the usual range."""
+        return tuple(np.geomspace(self.min_weight, self.max_weight, 9)[1::2].tolist())
+
     def for_pool(self, replay: "Replay") -> Self:
         return self._with_lowest(replay)._with_highest(replay)
 

@@ -7,7 +7,7 @@ time. But it has no rule for checkers or cut-offs, so in a pool with those it fi
 import numpy as np
 import torch
 
-from puppeteer.evaluation.baselines.tuning import Tuner
+from puppeteer.evaluation.baselines.tuning import Tuner, quick_plans
 from puppeteer.rollout.collector import generator
 from puppeteer.rollout.conditions import ConditionRanges
 from puppeteer.rollout.play import play
@@ -28,9 +28,8 @@ def imitate_cascade(model: RouterPPO, replay: Replay, conditions: ConditionRange
     updates = IMITATION * planned if model.algorithm.imitation is None else model.algorithm.imitation
     if not len(tasks) or not updates:
         return
-    weights = np.geomspace(conditions.min_weight, conditions.max_weight, 9)
-    tuner = Tuner(replay, tasks)
-    cascades = tuner.plans(weights.tolist())[1] if planned else tuner.cascades(weights.tolist())
+    weights = conditions.typical_weights if planned else np.geomspace(conditions.min_weight, conditions.max_weight, 9)
+    cascades = quick_plans(replay, tuple(weights))[0] if planned else Tuner(replay, tasks).cascades(list(weights))
     shown = []
 
     def demonstrate(episodes: ReplayState, mask: np.ndarray) -> np.ndarray:
@@ -49,7 +48,11 @@ def imitate_cascade(model: RouterPPO, replay: Replay, conditions: ConditionRange
 
     # These cascades suit the recorded prices. Shown under others, they would teach the network to ignore prices.
     recorded_prices = conditions.model_copy(update={"repriced": 0})
-    play(replay, demonstrate, recorded_prices.start(replay, rng.choice(tasks, _EPISODES), rng))
+    play(
+        replay,
+        demonstrate,
+        recorded_prices.start(replay, rng.choice(tasks, _EPISODES // (1 + replay.pool.max_calls // 16)), rng),
+    )
     *obs, target = (model.tensor(np.concatenate(column)) for column in zip(*shown, strict=True))
     optimizer = torch.optim.Adam(model.network.weights.values(), 5e-3, fused=True)
     for batch in torch.as_tensor(rng.integers(len(target), size=(updates, 512)), device=model.device):

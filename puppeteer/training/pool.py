@@ -127,9 +127,8 @@ class PoolRun:
                 fold = self._fit(recorded, replay.pool.cost_unit)
             return fit_pool(fold, shorter)[0].router(), fold
 
-        weights = np.geomspace(settings.conditions.min_weight, settings.conditions.max_weight, 9)[1::2]
         with one_thread():
-            return select(router, replay, fit, weights.tolist())
+            return select(router, replay, fit, settings.conditions.typical_weights)
 
     def measure(self, router: Router) -> tuple[Router, Trial, Testbed]:
         settings = self.settings

@@ -21,6 +21,7 @@ from puppeteer.training.base import RouterPPO, one_thread
 
 _WARMUP = 5  # on a recorded pool, one round in this many belongs to the warm-up
 _FIRST_SHARE = 1 / 4  # of the groups, in the first round of a warm-up
+_LONG = 16  # calls in an episode
 _PASSES, _LEAST_SCALE = 80, 0.2  # the learning rate is lowered where each task is drawn more often than this
 
 
@@ -155,6 +156,8 @@ class GroupPPO(RouterPPO):
         collector, settings = self.collector, self.algorithm
         if not isinstance(collector, ReplayCollector):
             return Phase(collector, settings)
+        if (longest := collector.replay.pool.max_calls) > _LONG:  # such episodes hold many more decisions each
+            settings = settings.model_copy(update={"groups": math.ceil(settings.groups * _LONG / longest)})
         # A few tasks, drawn over and over, would be learned by heart.
         draws = settings.rounds * settings.groups / len(collector.replay.training_tasks)
         scale = min(max(_PASSES / draws, _LEAST_SCALE), 1)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from puppeteer.evaluation.baselines.tuning import Tuner
+from puppeteer.evaluation.baselines.tuning import Tuner, quick_plans
 from puppeteer.evaluation.settings import curve_weights
 from puppeteer.evaluation.trial import CASCADE, THRESHOLD, UNTRAINED
 from puppeteer.recording.replay import Recorded
@@ -27,6 +27,8 @@ from puppeteer.router.workflows.pool.cascade import Cascade
 
 log = logging.getLogger(__name__)
 
+Plans = tuple[list[Cascade], list[Cascade]]
+
 NETWORK, ONE_SHOT = "network", "one-shot"
 FOLDS = 3
 FEWEST_TASKS, ENOUGH_TASKS = 30, 1600  # below, the folds could tell nothing; above, a network learns no luck
@@ -36,11 +38,11 @@ _EPISODES = 800
 AS_TRAINED = {"policy": NETWORK, "text": "The router is the trained network."}
 
 
-def simple_routers(router: Router, replay: Replay, weights: Sequence[float]) -> dict[str, Router]:
-    """The policies that could ship in this router's place, tuned on the training tasks at these weights."""
+def simple_routers(router: Router, weights: Sequence[float], tuned: Plans) -> dict[str, Router]:
+    """The policies that could ship in this router's place. `tuned` is from `Tuner.plans` at these weights."""
     blank = {name: np.zeros_like(array) for name, array in router.network.items()}
     routers = {UNTRAINED: router.changed(network=blank | {"emphasis_bias": initial_bias(router.layout)})}
-    plans, by_belief = Tuner(replay, replay.tasks("train", covered=True)).plans(weights)
+    plans, by_belief = tuned
     for name, cascades in ((ONE_SHOT, [Cascade(())]), (CASCADE, plans), (THRESHOLD, by_belief)):
         routers[name] = router.changed(network={}).with_workflow(cascades=tuple(zip(weights, cascades, strict=False)))
     return routers
@@ -58,7 +60,7 @@ def cross_validated(
             router, own = fit(replace(recorded, tasks=recorded.tasks.with_columns(split=pl.Series(split))))
         except PuppeteerError:  # the rest of the tasks may hold no answer at all
             continue
-        for name, one in {NETWORK: router, **simple_routers(router, own, weights)}.items():
+        for name, one in {NETWORK: router, **simple_routers(router, weights, quick_plans(own, tuple(weights)))}.items():
             utilities[name] = np.append(utilities.get(name, []), _utilities(one, own, weights))
         leads = [utilities[NETWORK] - theirs for name, theirs in utilities.items() if name != NETWORK]
         if all(lead.mean() > _CLEAR * _error(lead) for lead in leads):
@@ -75,7 +77,7 @@ def select(
     if sizes.min() < FEWEST_TASKS // FOLDS or len(replay.training_tasks) >= ENOUGH_TASKS or replay.pool.paths > 1:
         return router, AS_TRAINED
     log.info("Cross-validating the network against simpler policies")
-    utilities = cross_validated(replay, fit, [router.checked_weight(weight) for weight in weights])
+    utilities = cross_validated(replay, fit, weights)
     if not utilities:
         return router, AS_TRAINED
     # One call is the simplest policy, so the further another strays from it, the more evidence it needs.
@@ -83,7 +85,9 @@ def select(
     best, means = max(merit, key=lambda name: merit[name]), {name: own.mean() for name, own in utilities.items()}
     text = "The router is the trained network, which cross-validation on the training tasks favoured."
     if best != NETWORK:
-        router = simple_routers(router, replay, sorted({*weights, *curve_weights(*router.weight_range)}))[best]
+        every = curve_weights(*router.weight_range)
+        tuned = Tuner(replay, tasks).plans(every) if best in (CASCADE, THRESHOLD) else ([], [])
+        router = simple_routers(router, every, tuned)[best]
         text = (
             f'The router is the simpler policy "{best}", since cross-validation on the training tasks favoured it over '
             f"the trained network (utility {means[best]:.2f} against {means[NETWORK]:.2f}). More tasks would help."

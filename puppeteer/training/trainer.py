@@ -98,7 +98,7 @@ class Trainer:
         """The mean utility on the validation tasks, if there are any, over four weights across the trained range."""
         collector = self.source.collector
         choose = Router(collector.workflow, self.model.network.arrays()).choose
-        weights = np.geomspace(*collector.conditions.weight_range, 9)[1::2].tolist()
+        weights = collector.conditions.typical_weights
         utilities = [
             100 * (one[0] - weight * one[1]) for weight in weights if (one := collector.validate(choose, weight))
         ]

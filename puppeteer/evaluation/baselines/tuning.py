@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -27,6 +27,7 @@ class Tuner:
         price: float | np.ndarray = 1.0,
         budget: float = np.inf,
         cut_offs: bool = True,
+        episodes: int = _EPISODES,
     ) -> None:
         self.replay, self.tasks, self.pool, self.budget = replay, tasks, replay.pool, budget
         self.available, self.price = (np.full(len(self.pool.agents), value) for value in (available, price))
@@ -34,7 +35,7 @@ class Tuner:
         self._readers = [agent for agent in self.pool.revisers if self.available[agent]]
         self._checkers = [agent for agent in self.pool.checkers if self.available[agent]]
         # Where an agent has several samples, a few tasks are met several times, each in another order.
-        repeats = max(min(_EPISODES // len(tasks), max(self.pool.calls[agent] for agent in self.pool.answerers)), 1)
+        repeats = max(min(episodes // len(tasks), max(self.pool.calls[agent] for agent in self.pool.answerers)), 1)
         self._start = replay.start(np.tile(tasks, repeats), 1.0, budget, self.available, self.price, cut_offs=cut_offs)
         if repeats > 1:
             replay.shuffle_samples(self._start, np.random.default_rng(0))
@@ -164,3 +165,9 @@ class Tuner:
                     if 1 < len(changed) <= 4 and changed[0] in self._drafters and unsearched:
                         for agree in (None, 2, 3)[: len(changed) - 1]:
                             yield Cascade(changed, agree, cascade.vote)
+
+
+@lru_cache(maxsize=1)
+def quick_plans(replay: Replay, weights: tuple[float, ...]) -> tuple[list[Cascade], list[Cascade]]:
+    """`Tuner.plans` on the training tasks, with fewer orders of their samples. Imitation and selection share them."""
+    return Tuner(replay, replay.tasks("train", covered=True), episodes=_EPISODES // 3).plans(weights)
