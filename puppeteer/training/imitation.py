@@ -24,7 +24,7 @@ _SMOOTHING = 0.2  # the chance left to the other legal actions, for PPO to explo
 
 def imitate_cascade(model: RouterPPO, replay: Replay, conditions: ConditionRanges) -> None:
     tasks, rng = replay.tasks("train", covered=True), generator(model.seed or 0)
-    planned = bool(replay.pool.checkers or replay.pool.cut_offs)
+    planned = bool(replay.pool.checkers)
     updates = IMITATION * planned if model.algorithm.imitation is None else model.algorithm.imitation
     if not len(tasks) or not updates:
         return
