@@ -13,7 +13,7 @@ from pathlib import Path
 from puppeteer.router import Router
 from puppeteer.router.files import write_text
 from scripts import benchmark_speed
-from scripts.studies import conditions, interfaces, published, quality, scale
+from scripts.studies import conditions, interfaces, modern, published, quality, scale
 from scripts.studies.bench import POOLS, Bench, Row
 
 
@@ -26,6 +26,8 @@ STUDIES: dict[str, Callable[[Bench], Iterable[Row]]] = {
     study.__name__: study
     for study in (
         quality.quality,
+        modern.modern,
+        modern.loops,
         quality.subsets,
         quality.little_data,
         quality.recipes,

@@ -38,7 +38,7 @@ class Algorithm(Schedule):
     """What an action's return is compared with: the other episodes of its group, or nothing."""
     imitation: NonNegativeInt | None = None
     """Updates that imitate the tuned cascade, before the first round. By default there are none, or 200 if the pool has
-    checkers or cut-offs, for which the untrained network has no rule."""
+    checkers, for which the untrained network has no rule."""
     epochs: PositiveInt = 2
     """Passes over a round's episodes."""
     minibatches: PositiveInt = 2

@@ -1,7 +1,7 @@
 """Starting from the tuned cascade.
 
 The untrained network already calls good value and returns the likeliest answer, and PPO gets further from there in less
-time. But it has no rule for checkers or cut-offs, so in a pool with those it first imitates a cascade that uses them.
+time. But it has no rule for checkers, so in a pool with those it first imitates a fixed plan that uses them.
 """
 
 import numpy as np

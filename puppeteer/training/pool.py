@@ -67,6 +67,24 @@ def fit_pool(
     return trainer, encoding.replay
 
 
+def selected(router: Router, replay: Replay, settings: Training) -> tuple[Router, dict[str, Any]]:
+    """The trained router or a simpler one in its place, and what eval.json says of that choice."""
+    if not settings.algorithm.fallback or settings.warm_start:  # a router to start from has seen every fold
+        return router, AS_TRAINED
+    rounds = {"rounds": min(settings.algorithm.rounds, _FOLD_ROUNDS)}
+    shorter = settings.model_copy(update={"algorithm": settings.algorithm.model_copy(update=rounds)})
+
+    def fit(recorded: Recorded) -> tuple[Router, Replay]:
+        if replay.estimates.heads:  # an encoder is slow to fit again, and its readings are held-out ones already
+            fold = Replay(replay.pool, replay.estimates, recorded, replay.readings)
+        else:
+            fold = fit_replay(replay.pool, recorded, replay.pool.cost_unit, settings.policy.cut_offs)
+        return fit_pool(fold, shorter)[0].router(), fold
+
+    with one_thread():
+        return select(router, replay, fit, settings.conditions.typical_weights)
+
+
 class PoolRun:
     def __init__(
         self,
@@ -99,7 +117,7 @@ class PoolRun:
     def _trained(self) -> Router:
         trainer, self.replay = fit_pool(self.replay, self.settings, self.out, self.transformer)
         if not self.live:
-            router, self.facts["shipped"] = self._selected(trainer.router(), self.replay)
+            router, self.facts["shipped"] = selected(trainer.router(), self.replay, self.settings)
             with one_thread():
                 return measured(router, self.replay)
         self.facts["live"] = self.live.play_rounds(trainer, self.out)
@@ -110,25 +128,6 @@ class PoolRun:
         # Not the live tasks: those that came to be fully recorded are the hard ones, and would mistune the baselines.
         self._fitted, self.replay = self.replay, replay_for(router, self.env, self.recorded)
         return router
-
-    def _selected(self, router: Router, replay: Replay) -> tuple[Router, dict[str, Any]]:
-        """A router to start from has seen the folds, so cross-validation could not judge a warm start."""
-        settings = self.settings
-        if not settings.algorithm.fallback or settings.warm_start:
-            return router, AS_TRAINED
-
-        rounds = {"rounds": min(settings.algorithm.rounds, _FOLD_ROUNDS)}
-        shorter = settings.model_copy(update={"algorithm": settings.algorithm.model_copy(update=rounds)})
-
-        def fit(recorded: Recorded) -> tuple[Router, Replay]:
-            if self.transformer:  # its readings of the training tasks are held-out ones already
-                fold = Replay(replay.pool, replay.estimates, recorded, replay.readings)
-            else:
-                fold = self._fit(recorded, replay.pool.cost_unit)
-            return fit_pool(fold, shorter)[0].router(), fold
-
-        with one_thread():
-            return select(router, replay, fit, settings.conditions.typical_weights)
 
     def measure(self, router: Router) -> tuple[Router, Trial, Testbed]:
         settings = self.settings
@@ -163,7 +162,7 @@ class PoolRun:
                 problem = why
                 continue
             trainer, replay = fit_pool(replay, settings, self.out / "folds" / str(fold + 1), self.transformer)
-            router = self._selected(trainer.router(), replay)[0]
+            router = selected(trainer.router(), replay, settings)[0]
             testbed = ReplayTestbed(router, replay, settings.eval.decline)
             trials.append(run_trial(router, testbed, weights, settings.eval.cost_weights))
         if not trials:

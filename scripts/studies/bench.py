@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from puppeteer.evaluation.baselines.tuning import Tuner
+from puppeteer.evaluation.curves import measured
 from puppeteer.evaluation.measures import resampled_means, with_interval
 from puppeteer.evaluation.settings import EvalSettings
 from puppeteer.evaluation.trial import CASCADE, THRESHOLD, UNTRAINED
@@ -25,7 +26,7 @@ from puppeteer.router import Router
 from puppeteer.router.policy.network import untrained_action
 from puppeteer.router.workflows.pool.cascade import Cascade
 from puppeteer.router.workflows.protocol import Choose
-from puppeteer.training.pool import fit_pool
+from puppeteer.training.pool import fit_pool, selected
 from puppeteer.training.settings import Training
 from scripts.convert import convert
 
@@ -52,7 +53,7 @@ class Bench:
             return name
         folder = self.work / "envs" / name
         if not (folder / "env.yaml").exists():
-            convert(name.removesuffix("-reference"), folder, self.sources, name.endswith("-reference"))
+            convert(name, folder, self.sources)
         return str(folder)
 
     def run(self, name: str, seed: int = 0, *settings: str) -> Path:
@@ -80,7 +81,8 @@ def timed_command(*arguments: str) -> dict[str, float]:
 
 
 def trained(replay: Replay, **settings: Any) -> Router:
-    return fit_pool(replay, Training.model_validate(settings))[0].measured()
+    training = Training.model_validate(settings)
+    return measured(selected(fit_pool(replay, training)[0].router(), replay, training)[0], replay)
 
 
 def with_agents(whole: Replay, kept: Sequence[int]) -> Replay:
@@ -104,11 +106,15 @@ def utilities(replay: Replay, policies: Sequence[Policy], **conditions: Any) -> 
     return np.mean([100 * (one.score - weight * one.cost) for one, weight in zip(played, WEIGHTS, strict=True)], 0)
 
 
-def acting(replay: Replay, choose: Choose) -> Policy:
-    return partial(replay.workflow.act, choose)
+def acting(replay: Replay, choose: Choose | Router) -> Policy:
+    return (
+        partial(choose.workflow.act, choose.policy)
+        if isinstance(choose, Router)
+        else partial(replay.workflow.act, choose)
+    )
 
 
-def utility_of(replay: Replay, choose: Choose, **conditions: Any) -> np.ndarray:
+def utility_of(replay: Replay, choose: Choose | Router, **conditions: Any) -> np.ndarray:
     """[test tasks]: the mean over WEIGHTS."""
     return utilities(replay, [acting(replay, choose)] * len(WEIGHTS), **conditions)
 
@@ -119,7 +125,20 @@ class Comparison(NamedTuple):
     baseline: str
 
 
-def against_best(replay: Replay, choose: Choose, **conditions: Any) -> Comparison:
+def from_files(run: Path) -> Comparison:
+    """A run's router beside the baseline that its verdict is against."""
+    results = json.loads((run / "eval.json").read_text())
+    utility = 100 * (pl.col("score") - pl.col("cost_weight") * pl.col("cost") / results["cost_unit"])
+    columns = {"policy": pl.String, "task_id": pl.String} | dict.fromkeys(("cost_weight", "score", "cost"), pl.Float64)
+    episodes = pl.read_ndjson(run / "episodes.jsonl", schema=columns).filter(
+        pl.col("cost_weight").is_in(results["cost_weights"])
+    )
+    means, rival = episodes.group_by("policy", "task_id").agg(utility=utility.mean()), results["verdict"]["against"]
+    ours, theirs = (means.filter(policy=policy).sort("task_id")["utility"].to_numpy() for policy in ("learned", rival))
+    return Comparison(ours, theirs, rival)
+
+
+def against_best(replay: Replay, choose: Choose | Router, **conditions: Any) -> Comparison:
     """A policy beside the baseline that does best on the test tasks, each being tuned for the same conditions."""
     pool, tuner = replay.pool, Tuner(replay, replay.tasks("train", "validation", covered=True), **conditions)
     cascades, by_belief = tuner.plans(WEIGHTS)

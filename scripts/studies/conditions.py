@@ -5,11 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from puppeteer.rollout.play import play
-from puppeteer.router import Router
+from puppeteer.router import PuppeteerError, Router
 from puppeteer.training.hyperparameters import Algorithm
 from scripts.studies.bench import (
     POOLS,
-    WEIGHTS,
     Bench,
     Row,
     acting,
@@ -32,29 +31,37 @@ def conditions(bench: Bench) -> Iterator[Row]:
             "budgets of 0.1, 0.3 and 1 cost unit": [{"budget": budget} for budget in (0.1, 0.3, 1)],
         }
         for label, draws in cases.items():
-            pairs = [against_best(replay, router.choose, **draw) for draw in draws]
+            pairs = [against_best(replay, router, **draw) for draw in draws]
             worst = min((pair.ours - pair.theirs).mean() for pair in pairs)
             yield {"pool": name, "condition": label, **compared(*pairs), "worst lead": f"{worst:+.2f}"}
 
 
 def targets(bench: Bench) -> Iterator[Row]:
-    """Targets are turned into weights on validation, and met or missed on test. They lie midway along the curve."""
+    """How often `weight_for(quality=)` keeps its promise.
+
+    The held-out tasks are dealt 200 times into validation tasks, as many as before, and new ones. Each time, the target
+    is drawn from the upper half of the validation curve, less two standard errors so that most can be promised.
+    """
     for name in POOLS:
-        replay, router = bench.replay(name), Router.load(bench.run(name))
-        tasks, unit = replay.tasks("test"), router.workflow.cost_unit
-        _, quality, spend = np.array(router.curve).mean(0)
-        by_spend, by_quality = (
-            play(replay, acting(replay, router.choose), replay.start(tasks, weight))
-            for weight in (router.weight_for(spend=spend), router.weight_for(quality=quality))
-        )
-        capped = play(replay, acting(replay, router.choose), replay.start(tasks, WEIGHTS[0], budget=0.3))
+        replay, router, rng = bench.replay(name), Router.load(bench.run(name)), np.random.default_rng(0)
+        tasks, weights = replay.tasks("validation", "test"), np.geomspace(*router.weight_range, 25)
+        played = [play(replay, acting(replay, router), replay.start(tasks, w, cut_offs=False)) for w in weights]
+        scores, met, refused = np.array([one.score for one in played]), [], 0
+        for _ in range(200):
+            seen, new = np.split(rng.permutation(len(tasks)), [router.curve_tasks])
+            curve = scores[:, seen].mean(1)
+            target = rng.uniform(np.median(curve), curve.max()) - 2 * scores[0, seen].std() / len(seen) ** 0.5
+            try:
+                weight = router.changed(curve=tuple(zip(weights, curve, curve, strict=True))).weight_for(quality=target)
+            except PuppeteerError:
+                refused += 1
+                continue
+            met.append(np.interp(np.log(weight), np.log(weights), scores[:, new].mean(1)) >= target)
         yield {
             "pool": name,
-            "spend asked": f"{spend / unit:.3f}",
-            "spent": f"{by_spend.cost.mean():.3f}",
-            "quality asked": f"{100 * quality:.1f}",
-            "reached": f"{100 * by_quality.score.mean():.1f}",
-            "episodes over a budget of 0.3": f"{(capped.cost > 0.3).mean():.1%}",
+            "validation tasks": router.curve_tasks,
+            "refused": f"{refused / 200:.0%}",
+            "met": f"{np.mean(met):.0%}",
         }
 
 
@@ -62,17 +69,17 @@ def added_agent(bench: Bench) -> Iterator[Row]:
     """The agent that the router calls most is taken out, and added to a router that was trained without it."""
     for name in POOLS:
         replay, router = bench.replay(name), Router.load(bench.run(name))
-        rows = play(replay, acting(replay, router.choose), replay.start(replay.tasks("train"), 0.05)).rows
+        rows = play(replay, acting(replay, router), replay.start(replay.tasks("train"), 0.05)).rows
         added = int(np.bincount(replay.recorded.steps["agent"].to_numpy()[rows[rows >= 0]]).argmax())
         others = [agent for agent in range(len(router.agents)) if agent != added]
         earlier = bench.work / "runs" / f"{name}-smaller"
         trained(with_agents(replay, others)).save(earlier)
         warm = trained(replay, warm_start=earlier, algorithm={"rounds": Algorithm().rounds // 2})
-        without = utility_of(replay, router.choose, available=np.arange(len(router.agents)) != added)
+        without = utility_of(replay, router, available=np.arange(len(router.agents)) != added)
         yield {
             "pool": name,
             "added": router.agents[added],
             "without it": f"{without.mean():.2f}",
             "warm start, half the rounds": f"{utility_of(replay, warm.choose).mean():.2f}",
-            "from scratch": f"{utility_of(replay, router.choose).mean():.2f}",
+            "from scratch": f"{utility_of(replay, router).mean():.2f}",
         }

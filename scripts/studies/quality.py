@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 
 import numpy as np
-import polars as pl
 import yaml
 from sb3_contrib import MaskablePPO
 
@@ -13,21 +12,25 @@ from puppeteer.rollout.prepare import fit_replay
 from puppeteer.shipped_files import shipped
 from puppeteer.training.base import one_thread
 from scripts.stock import greedy
-from scripts.studies.bench import POOLS, Bench, Comparison, Row, against_best, compared, resplit, trained, with_agents
+from scripts.studies.bench import (
+    POOLS,
+    Bench,
+    Row,
+    against_best,
+    compared,
+    from_files,
+    resplit,
+    trained,
+    with_agents,
+)
 
 
 def quality(bench: Bench) -> Iterator[Row]:
     """Three seeds of the command, measured from the files that it writes."""
-    for name in (*POOLS, "mmlu-pro-reference", "demo"):
+    for name in (*POOLS, "demo"):
         runs = [bench.run(name, seed) for seed in range(3)]
         results = [json.loads((run / "eval.json").read_text()) for run in runs]
-        utility = 100 * (pl.col("score") - pl.col("cost_weight") * pl.col("cost") / results[0]["cost_unit"])
-        pairs = []
-        for run, result in zip(runs, results, strict=True):
-            episodes = pl.read_ndjson(run / "episodes.jsonl").group_by("policy", "task_id").agg(utility=utility.mean())
-            rival = result["verdict"]["against"]
-            ours, theirs = (episodes.filter(policy=policy).sort("task_id")["utility"] for policy in ("learned", rival))
-            pairs.append(Comparison(ours.to_numpy(), theirs.to_numpy(), rival))
+        pairs = list(map(from_files, runs))
         policies = [result["policies"] for result in results]
         yield {
             "pool": name,
@@ -56,20 +59,20 @@ def subsets(bench: Bench) -> Iterator[Row]:
         for half in np.array_split(np.random.default_rng(0).permutation(len(whole.pool.agents)), 2):
             replay = with_agents(whole, sorted(half.tolist()))
             row = {"pool": name, "agents": ", ".join(replay.pool.agents)}
-            yield row | compared(against_best(replay, trained(replay).choose))
+            yield row | compared(against_best(replay, trained(replay)))
 
 
 def little_data(bench: Bench) -> Iterator[Row]:
     """All policies get the same few tasks, and no validation tasks. The cost unit is the whole pool's."""
     for name in POOLS:
         whole = bench.replay(name)
-        for size, draws in ((100, 1), (300, 3), (1000, 1)):
+        for size, draws in ((100, 3), (300, 3)):
             pairs = []
             for seed in range(draws):
                 splits = np.where(whole.recorded.tasks["split"] == "test", "test", "unused")
                 splits[np.random.default_rng(seed).permutation(whole.tasks("train"))[:size]] = "train"
                 replay = fit_replay(whole.pool, resplit(whole.recorded, splits), whole.pool.cost_unit)
-                pairs.append(against_best(replay, trained(replay, seed=seed).choose))
+                pairs.append(against_best(replay, trained(replay, seed=seed)))
             yield {"pool": name, "tasks": size, "calls": size * len(whole.pool.agents), "draws": draws} | compared(
                 *pairs
             )
@@ -81,7 +84,7 @@ def recipes(bench: Bench) -> Iterator[Row]:
     plain = {"dropped": 0, "repriced": 0, "budgeted": 0}
     for name in POOLS:
         replay = bench.replay(name)
-        policy = trained(replay, algorithm=reinforce, conditions=plain).choose
+        policy = trained(replay, algorithm=reinforce, conditions=plain)
         yield {"pool": name, "recipe": f"REINFORCE, {reinforce['rounds']:,} updates"} | compared(
             against_best(replay, policy)
         )
