@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from puppeteer.router import Workflow
+from puppeteer.router.policy.estimates import sigmoid
 from puppeteer.router.workflows.pipeline.workflow import PipelineWorkflow
 from puppeteer.router.workflows.protocol import Conditions
 from puppeteer.schema import Section
@@ -31,7 +32,7 @@ class ConditionRanges(Section):
     lowest_weight: PositiveFloat | None = None
     """A few weights are drawn down to this, which cost_weight=0 stands for. By default, the pool's costs set it."""
     highest_weight: PositiveFloat | None = None
-    """A few weights are drawn up to this. By default it is 2 where tasks have tools or schemas, and else max_weight."""
+    """A few weights are drawn up to this. By default it is 2 where a cheap agent is nearly the best."""
     blur: NonNegativeFloat = 0.3
     """Noise on a question's estimates, so that a few tasks cannot be told apart and learned by heart."""
     dropped: Share = 0.25
@@ -62,10 +63,11 @@ class ConditionRanges(Section):
         return self._with_lowest(replay)._with_highest(replay)
 
     def _with_highest(self, replay: "Replay") -> Self:
-        """Small models nearly match large ones at tool calls and JSON, so a second opinion pays at usual weights."""
-        needs = replay.recorded.needs(np.arange(len(replay.recorded.tasks)))
+        """Where a far cheaper agent is nearly the best, second opinions still pay at the top of the usual range."""
+        accuracy, cost = sigmoid(replay.estimates.skill), replay.estimates.mean_cost
+        near = ((accuracy >= accuracy.max() - 0.05) & (cost > 0) & (cost <= 0.125) & ~replay.pool.readers).any()
         usual = not self.highest_weight and self.max_weight == type(self).model_fields["max_weight"].default
-        return self.model_copy(update={"highest_weight": 2.0}) if usual and needs & {"tools", "schema"} else self
+        return self.model_copy(update={"highest_weight": 2.0}) if usual and near else self
 
     def _with_lowest(self, replay: "Replay") -> Self:
         """With a lowest weight at which even the dearest episode costs under 2 points, so that quality comes first."""
