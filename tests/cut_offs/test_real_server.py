@@ -30,14 +30,14 @@ def test_a_capped_call_ends_where_its_replay_says(tmp_path):
     (agent,), store = load_agents(env), Store()
 
     def request(cap):
-        made = next(agent.reply_to(Call("thinker", "What is 6 times 7?", max_tokens=cap)))[1]
+        made = next(agent.reply_to(Call("thinker", "Say hi.", max_tokens=cap)))[1]
         return replace(made, messages=(*PROMPT, *made.messages))
 
     async def compare(caller):
         whole = store.put(request(None), await caller.call("m", request(None)))
         print(whole, flush=True)
-        assert "<think>" in whole.text
-        for cap in (24, whole.completion_tokens + 1)[: 1 + (whole.completion_tokens + 1 < MOST)]:
+        assert ("<think>" in whole.text, whole.finish) == (True, "stop")
+        for cap in (16, whole.completion_tokens):
             real = await caller.call("m", replace(request(cap), other_caps=()))  # or it would be replayed too
             replayed = under_other_caps(store, request(cap))
             print(cap, real, flush=True)
