@@ -109,9 +109,11 @@ def test_a_client_never_gets_a_reply_that_the_policy_cut_off(folder, env, server
 
     with serving(folder, env.folder) as url:
         whole, short = chat().json(), chat(max_tokens=20).json()
+        streamed = chat(stream=True).text
         server.reply = lambda body: error(500, "down") if body["model"] == "plain" else thinking.model()(body)
         failed = chat()
     assert (whole["choices"][0]["message"]["content"], whole["choices"][0]["finish_reason"]) == ("Answer: 6006", "stop")
+    assert ("6006" in streamed, "So far" in streamed) == (True, False)
     assert (whole["usage"]["completion_tokens"], short["usage"]["completion_tokens"]) == (cap + 5, 25)
     assert (failed.status_code >= 500, "77" in failed.json()["error"]["message"]) == (True, False)
 

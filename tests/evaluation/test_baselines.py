@@ -55,9 +55,11 @@ def test_the_search_finds_what_playing_every_cascade_finds(tmp_path, seed, agent
         for length, agree in ((1, None), (3, 2), (4, 2), (4, 3))
         for order in permutations([*range(agents)] * samples, length)
     }
+    # The exact search takes an agent's samples in their recorded order, while the tuner's own utility shuffles them.
+    played = {one: play(replay, pools.as_policy(replay, one), replay.start(tuner.tasks, 1.0)) for one in every}
     for weight, found in zip(WEIGHTS, tuner.cascades(WEIGHTS), strict=True):
-        assert found in every
-        assert tuner.utility(found, weight) == pytest.approx(tuner.utility(tuner.best(every, weight), weight), abs=1e-5)
+        best = max(outcomes.utility(weight) for outcomes in played.values())
+        assert played[found].utility(weight) == pytest.approx(best, abs=1e-3)
 
 
 def test_a_cascade_is_retuned_for_missing_agents_and_new_prices(two_cheap):
