@@ -66,7 +66,7 @@ def test_markup_is_shown_and_does_not_run(opened, odd_run):
     assert page.title() == "Router for <i>env"
     assert page.locator(".asked").first.inner_text().startswith(MARKUP)
     assert page.locator(".steps pre").first.inner_text().startswith(MARKUP)
-    assert "<u>under</u> alone" in page.inner_text("#curves")
+    assert "<u>under</u> alone" in page.inner_text("#baselines")
 
 
 def test_the_pages_policy_would_stop_a_script_that_got_in(browser, odd_run, tmp_path):

@@ -171,6 +171,13 @@ def test_a_router_that_is_a_simpler_policy_says_so_first(results):
     assert shipped["text"] not in summary(results | {"shipped": shipped | {"policy": "network"}})
 
 
+@pytest.mark.parametrize(("low", "title"), [(0.1, "Yes, though training has"), (-0.1, "Not yet. Training has")])
+def test_the_untrained_network_is_never_advised_in_the_routers_place(low, title):
+    unproven = verdict("untrained network", {"value": 1, "low": -1, "high": 3}, 500)
+    results = {"verdict": unproven, "policies": {"cascade": {"router_lead": {"low": low}}}}
+    assert headline.answer(results).title == f"{title} no proven gain."
+
+
 def test_latency_is_shown_where_it_is_known(results):
     assert "Latency" not in report(results, [], [])
     timed = deepcopy(results)

@@ -6,7 +6,7 @@ from typing import Any
 from puppeteer.evaluation.advice import simpler_policy
 from puppeteer.evaluation.report.figures import policy_name
 from puppeteer.evaluation.text import label
-from puppeteer.evaluation.trial import UNTRAINED
+from puppeteer.evaluation.trial import LEARNED, ORACLE, UNCUT, UNTRAINED
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,9 @@ def answer(results: dict[str, Any]) -> Answer:
     if verdict["result"] == "wins":
         advice = f"It beats the best simpler option, {rival}, on questions like the test tasks, at these prices."
         return Answer("good", "Yes, ship it.", advice)
+    if untrained and _beats_all_others(results):
+        advice = "It beats every simpler option that you could ship, but is not shown to beat the untrained network."
+        return Answer("open", "Yes, though training has no proven gain.", advice)
     if untrained:
         advice = "It is not shown to beat the network that it started from. More tasks or more rounds may change this."
         return Answer("open", "Not yet. Training has no proven gain.", advice)
@@ -47,3 +50,8 @@ def answer(results: dict[str, Any]) -> Answer:
         return Answer("open", f"No need. It ties with {rival}.", "Ship the simpler of the two.")
     advice = f"On this evidence {rival} is as good a choice, and simpler. More test tasks would narrow the interval."
     return Answer("open", f"Not yet. It has no proven lead over {rival}.", advice)
+
+
+def _beats_all_others(results: dict[str, Any]) -> bool:
+    others = (one for name, one in results["policies"].items() if name not in (LEARNED, UNCUT, UNTRAINED, ORACLE))
+    return all(one["router_lead"]["low"] > 0.005 for one in others)
