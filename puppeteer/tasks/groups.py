@@ -4,6 +4,7 @@ A group shares a split and a cross-validation fold, and is resampled as one. Its
 """
 
 import re
+from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
 
@@ -24,7 +25,8 @@ _TOKEN = "|".join(
 )
 # A few words without a number, set off by punctuation at the start or the end: a greeting in any language.
 _ASIDE = r"[\p{L}\p{M}' ]{1,30}"
-_ASIDES = (rf"^\W*{_ASIDE}[,:!.、。،]", rf"[,.?!、。،؟]{_ASIDE}\W*$")
+_ASIDES = {"opening": rf"^\W*{_ASIDE}[,:!.、。،]", "closing": rf"[,.?!、。،؟]{_ASIDE}\W*$"}
+_SLICE = 10_000
 
 
 def task_groups(questions: pl.Series, values: pl.Series | None = None) -> pl.Series:
@@ -32,20 +34,31 @@ def task_groups(questions: pl.Series, values: pl.Series | None = None) -> pl.Ser
 
     Copies differ only in case, spacing, punctuation, filler words or an aside. A number, sign or operator counts.
     """
-    tasks = pl.DataFrame({"text": questions.cast(pl.String)}).with_row_index("task")
-    # NFKC, which makes full-width letters plain, would also turn 2³ into 23.
-    text = pl.col("text").str.replace_all("[⁰¹²³⁴-⁹⁺⁻]+", "^$0").str.replace_all("[¼-¾⅐-⅞]", " $0")
-    tasks = tasks.with_columns(text.str.normalize("NFKC").str.to_lowercase().str.replace_all("’", "'"))
-    tasks = tasks.with_columns(key=_keys(tasks["text"]))
+    tasks = in_slices(questions.cast(pl.String).to_frame("text"), _hashed_keys).with_row_index("task")
     links = [tasks.select("task", other=pl.col("task").first().over("key"))]
     originals = tasks.select("key", other="task").unique("key", keep="first")
-    for aside in _ASIDES:
-        shorter = tasks.filter(pl.col("text").str.contains(aside)).with_columns(pl.col("text").str.replace(aside, ""))
-        links.append(shorter.with_columns(key=_keys(shorter["text"])).join(originals, on="key").select("task", "other"))
+    links += [tasks.select("task", key=aside).join(originals, on="key").select("task", "other") for aside in _ASIDES]
     if values is not None:
         named = tasks.select("task", value=values).drop_nulls()
         links.append(named.select("task", other=pl.col("task").first().over("value")))
     return pl.Series("group", _first_linked(len(tasks), *pl.concat(links).to_numpy().T), pl.Int32)
+
+
+def in_slices(rows: pl.DataFrame, work: Callable[[pl.DataFrame], pl.DataFrame]) -> pl.DataFrame:
+    """The result of `work` on all rows. Each step of work on text copies it, so it is given a few rows at a time."""
+    return pl.concat([work(rows.slice(start, _SLICE)) for start in range(0, len(rows) or 1, _SLICE)], rechunk=True)
+
+
+def _hashed_keys(tasks: pl.DataFrame) -> pl.DataFrame:
+    """The hash of each text's key, and of its key without each kind of aside; null if it has no such aside."""
+    # NFKC, which makes full-width letters plain, would also turn 2³ into 23.
+    texts = tasks["text"].str.replace_all("[⁰¹²³⁴-⁹⁺⁻]+", "^$0").str.replace_all("[¼-¾⅐-⅞]", " $0")
+    texts = texts.str.normalize("NFKC").str.to_lowercase().str.replace_all("’", "'")
+    keys = {"key": _keys(texts).hash()}
+    for name, aside in _ASIDES.items():
+        at = texts.str.contains(aside).arg_true()
+        keys[name] = keys["key"].clear(len(texts)).scatter(at, _keys(texts.gather(at).str.replace(aside, "")).hash())
+    return pl.DataFrame(keys)
 
 
 def _keys(texts: pl.Series) -> pl.Series:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from puppeteer.router.errors import PuppeteerError
-from puppeteer.tasks.groups import task_groups
+from puppeteer.tasks.groups import in_slices, task_groups
 from puppeteer.tasks.tables import Table, quoted
 from puppeteer.tasks.task import SPLITS, split_of
 
@@ -30,11 +30,13 @@ def with_splits(table: Table) -> tuple[Table, int]:
         lambda row: f"split is {quoted(row['split'])}; write train, validation or test, or leave it empty",
     )
     cells = table.cells.with_columns(split=given.cast(pl.Enum(SPLITS)).to_physical())
-    cells = cells.with_columns(pl.col("group").str.strip_chars())
-    asked = cells.group_by("question", "group").agg(least=pl.col("split").min(), most=pl.col("split").max())
-    asked = asked.with_columns(
-        wording=wording(pl.col("question")).rank("dense"), first=task_groups(asked["question"], asked["group"])
-    )
+    # Questions are grouped and joined by their hashes, as doing so by their texts would copy those.
+    cells = cells.with_columns(pl.col("group").str.strip_chars(), asked=pl.col("question").hash())
+    asked = cells.select("asked", "group", "split").with_row_index("at").group_by("asked", "group")
+    asked = asked.agg(pl.col("at").min(), least=pl.col("split").min(), most=pl.col("split").max()).sort("at")
+    asked = asked.with_columns(cells["question"].gather(asked["at"]))
+    worded = in_slices(asked, lambda some: some.select(wording=wording(pl.col("question")).hash()))
+    asked = asked.with_columns(*worded, first=task_groups(asked["question"], asked["group"]))
     # The first spelling in sorted order decides, so the order of the rows does not.
     groups = asked.group_by("first").agg(pl.col("question", "least").min(), pl.col("most").max())
     if len(groups) < _FEWEST_GROUPS and asked["group"].count() >= _MANY_TASKS:
@@ -42,8 +44,13 @@ def with_splits(table: Table) -> tuple[Table, int]:
             f"{table.place}: the column group joins all tasks into {len(groups)} groups, too few to split; it is for "
             "tasks that give each other away, such as the turns of a conversation, so rename it if it holds topics"
         )
-    splits = [split_of(text) if at is None else SPLITS[at] for text, at in groups.select("question", "most").rows()]
-    decided = groups.select("first", split=pl.Series(splits, dtype=pl.String))
-    questions = asked.join(decided, on="first").select("question", "wording", "split").unique("question")
-    cells = cells.drop("split").join(questions, on="question", maintain_order="left")
+    questions = asked.drop_nulls("question").select("asked", "wording", "first")
+    questions = questions.join(in_slices(groups.drop_nulls("question"), _decided), on="first").unique("asked")
+    places = cells.select("asked").join(questions, on="asked", how="left", maintain_order="left")
+    cells = cells.drop("asked", "split").with_columns(*places.select("wording", "split")).drop_nulls("question")
     return replace(table, cells=cells), groups.filter(pl.col("least") != pl.col("most")).height
+
+
+def _decided(groups: pl.DataFrame) -> pl.DataFrame:
+    splits = [split_of(text) if at is None else SPLITS[at] for text, at in groups.select("question", "most").rows()]
+    return groups.select("first", split=pl.Series(splits, dtype=pl.String))
