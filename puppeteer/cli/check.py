@@ -32,7 +32,7 @@ def run(settings: Settings) -> None:
     from puppeteer.recording.estimate import estimate_recording
     from puppeteer.recording.headroom import measure_headroom
     from puppeteer.recording.outcomes import mistakes_in_logs
-    from puppeteer.recording.replay import read_recorded
+    from puppeteer.recording.replay import NothingRecorded, read_recorded
     from puppeteer.training.live_plan import LivePlan, is_deep, shallow
     from puppeteer.training.settings import Online
 
@@ -40,15 +40,19 @@ def run(settings: Settings) -> None:
     file, argument = env.folder / "env.yaml", shlex.quote(f"env={settings.env}")
     if env.recording_path.exists() and (size := env.recording_path.stat().st_size) > SLOW_TO_READ:
         log.info("Reading and scoring %.0f MB of recorded calls", size / 1e6)
-    makes_calls = env.spec.tasks and not env.simulated
-    plan = LivePlan(env, Online()) if makes_calls and is_deep(env) else None
+    makes_calls = env.makes_calls and not env.simulated
+    plan = LivePlan(env, Online()) if makes_calls and env.spec.tasks and is_deep(env) else None
     too_deep = plan is not None and plan.steps_per_task == math.inf
     estimate = estimate_recording(env) if makes_calls and not too_deep else None
     pilot = estimate_recording(plan.pilot) if plan else None
     live = live_outlook(plan, pilot, estimate, argument, _amount) if plan and pilot else []
     to_make = pilot if live else estimate if estimate and estimate.left else None
-    recorded = (env.spec.outcomes or env.recording_path.exists()) and not env.spec.pipeline
-    headroom = measure_headroom(read_recorded(shallow(env) if too_deep else env)) if recorded else None
+    try:
+        headroom = None if env.spec.pipeline else measure_headroom(read_recorded(shallow(env) if too_deep else env))
+    except NothingRecorded:
+        if not env.makes_calls:
+            raise
+        headroom = None
     judged = headroom if headroom and headroom.tasks >= FEW_TASKS else None
     keys = missing_keys(dict(env.spec)) if to_make else []
     paragraphs = [
@@ -56,6 +60,7 @@ def run(settings: Settings) -> None:
         list(_roles(env, argument)),
         list(_agents(env, headroom)) if headroom else [],
         list(_checkers(env, headroom)) if headroom and headroom.checkers else [],
+        list(_judge(env)),
         list(_verdict(env, judged)) if judged else [],
         list(_passengers(env, judged)) if judged else [],
         list(_outlook(estimate)) if estimate and not live else [],
@@ -108,6 +113,22 @@ def _checkers(env: "Environment", headroom: "Headroom") -> Iterator[str]:
         yield f"Not yet shown to tell right drafts from wrong ones: {', '.join(blind)}."
 
 
+def _judge(env: "Environment") -> Iterator[str]:
+    from puppeteer.recording.judge_agreement import judge_agreement
+
+    if not (found := judge_agreement(env)):
+        return
+    yield (
+        f"The judge agrees with your own scores on {_range(found.agrees, unit='%')} of {found.replies:,} replies. "
+        f"Its mean score on them is {found.judges:.2f}, and yours is {found.own:.2f}."
+    )
+    if found.agrees.low <= found.by_chance:
+        yield (
+            f"A judge that guessed would agree on {found.by_chance:.0%}, so this one is not shown to do better. "
+            "Score more replies, or change its rubric or its model."
+        )
+
+
 def _verdict(env: "Environment", headroom: "Headroom") -> Iterator[str]:
     names = list(env.spec.agents)
     best = names[headroom.best]
@@ -131,12 +152,14 @@ def _verdict(env: "Environment", headroom: "Headroom") -> Iterator[str]:
 
 def _passengers(env: "Environment", headroom: "Headroom") -> Iterator[str]:
     """The agents that may not be worth recording."""
-    from puppeteer.pool.agents import load_agents
     from puppeteer.recording.headroom import share
+    from puppeteer.recording.steps import StepSource
 
     names = list(env.spec.agents)
     # A planner or a search never answers; what it adds shows in the agents that read it.
-    helpers = {agent.name for agent in (load_agents(env) if env.spec.tasks else ()) if not agent.answers}
+    helpers = {
+        agent.name for agent in (StepSource(env).agents.values() if env.makes_calls else ()) if not agent.answers
+    }
     agents = {names[agent]: own for agent, own in headroom.agents.items() if names[agent] not in helpers}
     others = {name: own for name, own in agents.items() if name != names[headroom.best]}
     if idle := [name for name, own in others.items() if own.idle]:
@@ -150,7 +173,9 @@ def _passengers(env: "Environment", headroom: "Headroom") -> Iterator[str]:
     behind = {name: names[own.behind] for name, own in others.items() if own.behind is not None and not own.idle}
     for leader in dict.fromkeys(behind.values()):
         yield f"Less accurate than {leader}, and no cheaper: {', '.join(n for n in behind if behind[n] == leader)}."
-    if mute := [name for name, own in agents.items() if own.answered < FEW_ANSWERS and env.spec.tasks]:
+    if mute := [
+        name for name, own in agents.items() if own.answered < FEW_ANSWERS and name not in env.spec.only_logged
+    ]:
         yield f"Often without an answer; raise max_tokens or edit the prompt before you record more: {', '.join(mute)}."
 
 

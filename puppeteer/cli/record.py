@@ -18,7 +18,7 @@ class Settings(Section):
     max_spend: NonNegativeFloat | None = None
     """The most that this run may spend, in the prices' unit. Without it, paid models start only if you confirm."""
     limit: PositiveInt | None = None
-    """Record only so many tasks, drawn from the whole file, as a pilot for `check`."""
+    """Record only so many tasks, drawn at random: a pilot for `check`, or a sample of imported logs."""
     allow_unreadable: bool = False
     """Go on even if most replies hold no answer."""
 

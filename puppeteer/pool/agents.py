@@ -159,6 +159,11 @@ def _response_format(name: str, schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def load_agents(env: Environment) -> list[Agent]:
+    if names := env.spec.only_logged:
+        raise PuppeteerError(
+            f"{env.folder} was imported from logs, and the models of {', '.join(names)} cannot be called; in env.yaml, "
+            "give them `kind: openai`, a `name` and a `base_url` in place of `kind: log`"
+        )
     extractor = env.tasks_spec.extractor
     used = {name for spec in env.spec.agents.values() for name in spec.all_tools}
     tools = {name: load_tool(name, env.spec.tool(name), env.folder, env.tasks_spec.path) for name in used}

@@ -47,7 +47,7 @@ def checked_environment(env: str | Path, *others: Check) -> Environment:
 def missing_keys(sections: Mapping[str, Any]) -> list[str]:
     """Of the models and tools in use."""
     agents = [agent for agent in sections.get("agents", {}).values() if agent]
-    judge = getattr(sections.get("tasks"), "judge_model", None)
+    judge = getattr(sections.get("tasks") or sections.get("outcomes"), "judge_model", None)
     tools = {name for agent in agents for name in agent.all_tools}
     used = {"models": {judge, *(agent.model for agent in agents)}, "tools": tools}
     return _failures(
@@ -94,7 +94,7 @@ def _files(sections: Mapping[str, Any], folder: Path) -> Iterator[_Trial]:
         if tool:
             yield "", partial(load_tool, name, tool, folder, tasks.path if tasks else "")
     for name, agent in sections.get("agents", {}).items():
-        if agent and "outcomes" not in sections:
+        if agent and agent.reads != "logged":
             yield f"agents.{name}: ", partial(load_role, folder, agent.role, agent.reads)
         if agent and agent.then:
             yield f"agents.{name}: ", partial(load_role, folder, agent.then, agent.reads, after_tool=True)
@@ -115,7 +115,9 @@ def _failures(trials: Iterable[_Trial]) -> list[str]:
 def cautions(env: Environment) -> Iterator[str]:
     """Settings that are legal, and seldom meant."""
     first: dict[str, str] = {}
-    for name, agent in env.spec.agents.items() if env.spec.tasks else ():
+    for name, agent in env.spec.agents.items():
+        if name in env.spec.only_logged:
+            continue
         twin = first.setdefault(agent.model_dump_json(exclude={"calls"}), name)
         if twin != name:
             yield f"agents.{name} makes the same calls as {twin}, so they always agree; use `calls: 2` for two samples"

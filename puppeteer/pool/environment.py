@@ -1,5 +1,6 @@
 """An environment folder: finding it, and reading its env.yaml."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -41,7 +42,22 @@ class Environment:
         plain = plain and not any(agent.all_tools for agent in self.spec.agents.values())
         return plain and all(isinstance(model, SimulatedModel) for model in models)
 
+    @property
+    def makes_calls(self) -> bool:
+        """False for imported logs in which no agent and no judge can be called."""
+        return len(self.spec.only_logged) < len(self.spec.agents) or self.tasks_spec.judge is not None
+
+    def with_agents(self, names: Collection[str]) -> "Environment":
+        """The same environment with only some of its agents."""
+        agents = {name: agent for name, agent in self.spec.agents.items() if name in names}
+        return replace(self, spec=self.spec.model_copy(update={"agents": agents}))
+
     def tasks(self) -> list[Task]:
+        if self.spec.outcomes:
+            raise PuppeteerError(
+                f"{self.folder} was imported from logs, and this needs a task file; add calls with `puppeteer record`, "
+                "and train on the recording"
+            )
         return load_tasks(self.tasks_spec, self.folder)
 
     def grader(self) -> Grader:
@@ -57,8 +73,11 @@ class Environment:
 
     @property
     def tasks_spec(self) -> TasksSpec:
-        if self.spec.tasks is None:
-            raise PuppeteerError(f"{self.folder} was imported from logs, so its agents cannot be called")
+        """For imported logs, it says how the replies of new calls are read and judged."""
+        if logs := self.spec.outcomes:
+            grader = "judge" if logs.judge else logs.gold_grader or "exact"
+            return TasksSpec.model_construct(path=logs.path, grader=grader, judge=logs.judge, answers=logs.extractor)
+        assert self.spec.tasks
         return self.spec.tasks
 
 

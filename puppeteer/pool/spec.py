@@ -11,7 +11,7 @@ from puppeteer.pool.cluster_spec import GRADER_LABEL, ClusterSpec
 from puppeteer.pool.pipeline_spec import EXECUTORS, PipelineSpec, VmaoSpec, casting
 from puppeteer.router.messages import NEEDS, tool_name
 from puppeteer.schema import Section
-from puppeteer.tasks.spec import TasksSpec
+from puppeteer.tasks.spec import ANSWER_KINDS, JudgeSpec, TasksSpec
 from puppeteer.tools.spec import PythonSpec, ToolSpec
 
 __all__ = ["AgentSpec", "EnvSpec", "LogModel", "OutcomesSpec", "Price", "WorkflowSpec", "conflicts", "suggestion"]
@@ -104,11 +104,22 @@ class AgentSpec(Section):
 
 
 class OutcomesSpec(Section):
-    """Imported logs, which stand for both the tasks and the recording."""
+    """Imported logs, which hold the tasks and some or all of the calls."""
 
     path: str
     extractor: str | None = None  # how the router reads an answer from a reply; none if the caller must
     given_by: list[str] = Field(default_factory=list)  # agents whose replies the extractor cannot read
+    judge: JudgeSpec | None = None  # scores the replies that have neither a score nor a gold answer
+
+    @property
+    def judge_model(self) -> str | None:
+        return self.judge.model if self.judge else None
+
+    @property
+    def gold_grader(self) -> str | None:
+        """The grader that compares answers of this kind with a gold one. Free text and programs have none."""
+        graders = (name for name, kind in ANSWER_KINDS.items() if kind == self.extractor)
+        return None if self.extractor in ("text", "code") else next(graders, None)
 
 
 class WorkflowSpec(Section):
@@ -129,6 +140,11 @@ class EnvSpec(Section):
     cluster: ClusterSpec | None = None
     # It names the prices' unit in reports. It changes no run, so it is left out of what identifies one.
     currency: Annotated[str, Field(min_length=1, max_length=16)] | None = Field(None, exclude=True)
+
+    @property
+    def only_logged(self) -> list[str]:
+        """The agents that are known from imported logs, and cannot be called."""
+        return [name for name, agent in self.agents.items() if isinstance(self.models.get(agent.model or ""), LogModel)]
 
     def tool(self, name: str) -> ToolSpec:
         return {"python": PythonSpec(), **self.tools}[name]
@@ -179,11 +195,14 @@ def conflicts(sections: Mapping[str, Any]) -> Iterator[str]:
             yield from (f"agents.{name}: {text}" for text in _agent_conflicts(agent, models, tools, logged))
     if agents and all(agent and agent.reads not in ("task", "logged") for agent in agents.values()):
         yield "agents: none reads the task alone, so none could go first"
-    if (tasks := sections.get("tasks")) and tasks.judge_model and models:
+    source = "outcomes" if logged else "tasks"
+    if (tasks := sections.get(source)) and tasks.judge_model and models:
         if tasks.judge_model not in models:
-            yield f'tasks.judge: there is no model "{tasks.judge_model}"; {suggestion(tasks.judge_model, models)}'
+            yield f'{source}.judge: there is no model "{tasks.judge_model}"; {suggestion(tasks.judge_model, models)}'
         elif isinstance(models[tasks.judge_model], LogModel):
-            yield "tasks.judge: a model of kind log cannot be called"
+            yield f"{source}.judge: a model of kind log cannot be called"
+    if logged and tasks and not tasks.extractor and any(isinstance(model, LiveModel) for model in models.values()):
+        yield "outcomes.extractor: models that are called need one to read their answers, such as number or text"
     if tools.get("python") and tools["python"].kind != "python":
         yield "tools.python: that name belongs to the sandbox; choose another"
     yield from _model_conflicts(models)
@@ -191,7 +210,7 @@ def conflicts(sections: Mapping[str, Any]) -> Iterator[str]:
         yield "tools: a tool needs a name"
     if cluster := sections.get("cluster"):
         if logged:
-            yield "cluster: imported logs make no calls, so there is nothing to spread"
+            yield "cluster: calls that are added to imported logs run on one machine; remove this section"
         yield from (f"cluster.{text}" for text in _cluster_conflicts(cluster, models, tools))
     if (pipeline := sections.get("pipeline")) and agents and all(agents.values()):
         if logged:
@@ -258,12 +277,13 @@ def _agent_conflicts(
     for name in (name for name in agent.all_tools if name not in ("python", *tools)):
         yield f'there is no tool "{name}"; {suggestion(name, ["python", *tools])}'
     if model := models.get(agent.model or ""):
-        if isinstance(model, LogModel) != logged:
-            yield "models of kind log go with `outcomes`, and all others with `tasks`"
+        if isinstance(model, LogModel) and not logged:
+            yield "models of kind log go with `outcomes`, and not with `tasks`"
         if agent.tools and isinstance(model, LiveModel) and "tools" not in model.takes:
             yield f"models.{agent.model} takes no tools; serve it with kind openai or vllm, or use `tool` and `then`"
         if agent.extra and model.kind not in ("openai", "vllm"):
             yield f"`extra` is sent to a server, and a model of kind {model.kind} has none"
+    logged = logged and (isinstance(model, LogModel) or bool(agent.model and not model))
     if logged and (agent.reads not in ("task", "logged") or agent.all_tools or agent.function):
         yield "imported calls read what their logs say and run nothing, so keep `reads` and `tool` as imported"
     if not logged and agent.reads in ("latest", "steps") and not (agent.role or agent.function or agent.runs_tests):
@@ -272,7 +292,7 @@ def _agent_conflicts(
     if agent.gives == "verdict" and tool and tool.kind in ("files", "search") and not agent.then:
         yield f"the output of {agent.tool} is no verdict; add `then`, a role in which the model reads it and gives one"
     if not logged and agent.reads == "logged":
-        yield "`reads: logged` goes with imported logs; choose from task, latest, steps"
+        yield "`reads: logged` goes with imported logs and a model of kind log; choose from task, latest, steps"
 
 
 def _model_conflicts(models: Mapping[str, Any]) -> Iterator[str]:

@@ -3,7 +3,7 @@
 This is the pool workflow's masks seen from the other side: a test walks the masks and finds no step missing here.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from puppeteer.pool.spec import AgentSpec, WorkflowSpec
@@ -30,10 +30,19 @@ class Branch(NamedTuple):
 
 
 def open_branches(
-    agents: Sequence[AgentSpec], workflow: WorkflowSpec, known: Mapping[Branch, Step | None]
+    agents: Sequence[AgentSpec],
+    workflow: WorkflowSpec,
+    known: Mapping[Branch, Step | None],
+    logged: Collection[Branch] = (),
 ) -> list[Branch]:
-    """The steps that can follow from the `known` ones and are not among them. None marks a step with no reply."""
-    return [branch for branch in dict.fromkeys(_reachable(agents, workflow, known)) if branch not in known]
+    """The steps that can follow from the `known` ones and are not among them. None marks a step with no reply.
+
+    An agent with `reads: logged` has only those of its steps that are in `logged`.
+    """
+    as_logged = (one for one in logged if agents[one.agent].reads == "logged" and all(map(known.get, one.read)))
+    return [
+        branch for branch in dict.fromkeys([*_reachable(agents, workflow, known), *as_logged]) if branch not in known
+    ]
 
 
 def _reachable(
@@ -43,6 +52,8 @@ def _reachable(
     answered = [branch for branch, step in known.items() if step and step.answer]
     drafts = [branch for branch in answered if branch.level < workflow.depth]
     for a, agent in enumerate(agents):
+        if agent.reads == "logged":
+            continue
         if agent.gives == "verdict":  # at any depth, since a verdict is no draft and starts no further chain
             yield from (Branch(a, 0, (draft,)) for draft in answered)
         elif agent.reads == "latest":
@@ -52,11 +63,14 @@ def _reachable(
 
 
 def walk(
-    agents: Sequence[AgentSpec], workflow: WorkflowSpec, take: Callable[[Branch, Sequence[Step]], Step | None]
+    agents: Sequence[AgentSpec],
+    workflow: WorkflowSpec,
+    take: Callable[[Branch, Sequence[Step]], Step | None],
+    logged: Collection[Branch] = (),
 ) -> dict[Branch, Step | None]:
     """Every step of one task, each after those that it reads. `take` makes a step from those, or finds it."""
     known: dict[Branch, Step | None] = {}
-    while branches := open_branches(agents, workflow, known):
+    while branches := open_branches(agents, workflow, known, logged):
         for branch in branches:
             known[branch] = take(branch, branch.steps_read(known))
     return known
@@ -91,7 +105,7 @@ def _sequels(
     drafts = [branch for branch in recent if (step := known[branch]) and step.answer]
     for a, agent in enumerate(agents):
         made = sum(branch.agent == a for branch in past)
-        if made >= agent.calls:
+        if made >= agent.calls or agent.reads == "logged":
             continue
         if agent.reads == "task":
             branches = [Branch(a, made)]

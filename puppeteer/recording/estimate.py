@@ -10,22 +10,24 @@ from scipy.special import stdtrit
 from tqdm import tqdm
 
 from puppeteer.graders import Grader
+from puppeteer.graders.calls import Scoring
 from puppeteer.models.tokens import likely_prompt_tokens, most_completion_tokens
 from puppeteer.models.types import Reply, Request
-from puppeteer.pool.agents import Agent, load_agents
+from puppeteer.pool.agents import Agent
 from puppeteer.pool.backends import Terms, backend_terms
 from puppeteer.pool.environment import Environment
 from puppeteer.pool.pipelines import fixed_policies, pipeline_agents
-from puppeteer.recording.branches import Branch, count_steps, walk
+from puppeteer.recording.branches import Branch, count_steps
 from puppeteer.recording.replay import replay
 from puppeteer.recording.runner import advance_by
+from puppeteer.recording.steps import StepSource, tasks_to_record
 from puppeteer.recording.store import Store
 from puppeteer.router import Call, Step
 from puppeteer.router.messages import ToolCall, read_tool_calls
 from puppeteer.router.workflows.pipeline.context import DEFAULT_CALL_TOKENS, Context
 from puppeteer.router.workflows.pipeline.workflow import PipelineWorkflow
 from puppeteer.router.workflows.protocol import Conditions
-from puppeteer.tasks.task import Task, pilot_of
+from puppeteer.tasks.task import Task
 
 SMALLEST_PILOT = 10  # fully recorded tasks
 SAMPLE = 50  # tasks whose calls are imagined, where there is no pilot
@@ -83,10 +85,10 @@ class _Bill:
         self.imagined[backend][request.key] = self.terms[backend].price.of(reply)
         return reply
 
-    def score(self, grader: Grader, task: Task, answer: str | None) -> bool:
+    def score(self, scoring: Scoring) -> bool:
         """Add the grader's calls. False if they are all stored, and give no verdict."""
         misses = self.misses
-        no_verdict = replay(grader.scoring(task, answer), self.reply) is None and self.misses == misses
+        no_verdict = replay(scoring, self.reply) is None and self.misses == misses
         self.unscored |= no_verdict
         return not no_verdict
 
@@ -102,16 +104,16 @@ def _imagined_call(request: Request) -> tuple[ToolCall, ...]:
 
 def estimate_recording(env: Environment, limit: int | None = None) -> Estimate:
     """For a pilot of `limit` tasks, or for all."""
-    agents, grader, tasks, terms = load_agents(env), env.grader(), pilot_of(env.tasks(), limit), backend_terms(env)
-    fill: Callable[[_Bill, Task], _Bill] = partial(_fill, env, agents, grader)
+    source, tasks, terms = StepSource(env), tasks_to_record(env, limit), backend_terms(env)
+    fill: Callable[[_Bill, Task], _Bill] = partial(_fill, source)
     if env.spec.pipeline:
         policies, sample_size = fixed_policies(env), SAMPLE
-        fill = partial(_fill_pipeline, policies, pipeline_agents(policies[0], env), grader)
+        fill = partial(_fill_pipeline, policies, pipeline_agents(policies[0], env), source.grader)
     else:
-        steps = count_steps([agent.spec for agent in agents], env.spec.workflow)
-        sample_size = min(SAMPLE, max(1, _SAMPLE_STEPS // steps))
-    begun = env.recording_path.exists()
-    with Store(env.recording_path if begun else None) as store:
+        steps = count_steps(source.specs, env.spec.workflow)
+        sample_size = min(SAMPLE, max(1, _SAMPLE_STEPS // max(steps, 1)))
+    begun = env.recording_path.exists() or env.spec.outcomes is not None
+    with Store(env.recording_path if env.recording_path.exists() else None) as store:
         store.check_origins(terms.values())
         looked_up = tqdm(
             tasks if begun else [], "Reading the recording", unit="task", delay=2, leave=False, disable=None
@@ -119,10 +121,12 @@ def estimate_recording(env: Environment, limit: int | None = None) -> Estimate:
         bills = [fill(_Bill(store, terms, imagine=False), task) for task in looked_up]
         pilot = [bill for bill in bills if not bill.misses]
         rest = [task for task, bill in zip(tasks, bills, strict=True) if bill.misses] if begun else tasks
-        from_pilot = len(pilot) >= SMALLEST_PILOT or not rest
-        if from_pilot:
-            typical = [bill.stored for bill in pilot]
-        else:
+        # Tasks whose calls were all in imported logs say nothing of what a new call costs.
+        typical = [bill.stored for bill in pilot if bill.stored or not env.spec.outcomes]
+        priced = {backend for task in typical for backend in task}
+        unpriced = env.spec.outcomes and any(bill.lacking.keys() - priced for bill in bills)
+        from_pilot = (len(typical) >= SMALLEST_PILOT and not unpriced) or not rest
+        if not from_pilot:
             sample = rest[:: -(-len(rest) // sample_size)]
             typical = [fill(_Bill(store, terms, imagine=True), task).imagined for task in sample]
     calls, costs = {}, {}
@@ -163,21 +167,24 @@ def _fill_pipeline(
     for policy in policies:
         episode = policy.start(task.question, Conditions(0.0), None)
         if advance_by(lambda call: replay(agents[call.agent].reply_to(call), bill.reply), episode):
-            bill.score(grader, task, episode.answer)
+            bill.score(grader.scoring(task, episode.answer))
     return bill
 
 
-def _fill(env: Environment, agents: Sequence[Agent], grader: Grader, bill: _Bill, task: Task) -> _Bill:
-    def take(branch: Branch, read: Sequence[Step]) -> Step | None:
-        agent, misses = agents[branch.agent], bill.misses
-        if agent.function and bill.imagine:  # it makes no call, and the user's code must not meet an imagined answer
+def _fill(source: StepSource, bill: _Bill, task: Task) -> _Bill:
+    def take(task: Task, branch: Branch, read: Sequence[Step]) -> Step | None:
+        agent, misses = source.agents.get(branch.agent), bill.misses
+        # It makes no call, and the user's code must not meet an imagined answer.
+        if agent and agent.function and bill.imagine:
             return Step(agent.name, "", None, 0.0)
-        step = replay(agent.perform(task.question, read, branch.sample), bill.reply)
-        if step and bill.misses > misses and agent.answers:
+        step = replay(source.perform(task, branch, read), bill.reply)
+        if step and agent and bill.misses > misses and agent.answers:
             step = replace(step, answer=step.text if agent.extractor in ("text", "code") else step.text[:32])
-        if step and grader.makes_calls and not bill.score(grader, task, step.answer):
+        if step and source.grader.makes_calls and not bill.score(source.scoring(task, branch, step.answer)):
             return None  # `record` does not go on from this step
         return step
 
-    walk([agent.spec for agent in agents], env.spec.workflow, take)
+    source.walk(task, take)
+    for _, scoring in source.audits(task):
+        replay(scoring, bill.reply)
     return bill

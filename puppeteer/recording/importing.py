@@ -22,7 +22,7 @@ from puppeteer.recording.importers.summary import Imported
 from puppeteer.recording.outcomes import SCHEMA, read_outcomes, write_outcomes
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.files import write_text
-from puppeteer.tasks.numbers import has_decimal_commas, numeric_replies
+from puppeteer.tasks.numbers import has_decimal_commas, numbers, numeric_replies
 from puppeteer.tasks.tables import Table, as_text, listed
 
 __all__ = ["OUTCOMES_FILE", "Imported", "import_calls", "import_table"]
@@ -82,6 +82,8 @@ def _calls(
     table, sample_notes = rows.with_samples(table)
     table = with_verdicts(with_reads(table), decimal_commas)
     table = rows.with_costs(table, decimal_commas, not {"response", "tool_calls"} <= set(absent))
+    table = numbers(table, "routed", decimal_commas, "write true or false", most=1)
+    table = table.having(routed=pl.col("routed").fill_null(0) > 0)
     if grader in (None, "number"):
         table = numeric_replies(table, decimal_commas)
     # Once answers have been scored, all later ones must be read in the same way.

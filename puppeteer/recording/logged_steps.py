@@ -16,7 +16,7 @@ _ROUNDING = 1.001  # logs round their costs
 
 def usual_calls(calls: pl.DataFrame) -> dict[str, int]:
     """By agent: the number of calls that nearly all of its tasks have."""
-    counts = calls.group_by("agent", "task_id").len()
+    counts = calls.select("agent", pl.col("task_id").hash()).group_by("agent", "task_id").len()
     usual = pl.col("len").sort(descending=True).get((_TASKS_WITH_SAMPLE * pl.len()).ceil().cast(pl.Int64) - 1)
     return dict(counts.group_by("agent").agg(usual).rows())
 
@@ -27,8 +27,11 @@ def place() -> pl.Expr:
 
 
 def replayable(calls: pl.DataFrame, most: Mapping[str, int]) -> pl.DataFrame:
-    """The first `most[agent]` scored calls on each task, less those that read one that is left out. Adds `level`."""
-    calls = calls.drop_nulls("score")
+    return within(calls.drop_nulls("score"), most)
+
+
+def within(calls: pl.DataFrame, most: Mapping[str, int]) -> pl.DataFrame:
+    """The first `most[agent]` calls on each task, less those that read one that is left out. Adds `level`."""
     calls = calls.filter(place() < pl.col("agent").replace_strict(most, default=0, return_dtype=pl.Int64))
     return calls.with_columns(level=levels(rows_read(calls))).drop_nulls("level")
 
@@ -46,11 +49,8 @@ def priced(env: Environment, calls: pl.DataFrame) -> pl.DataFrame:
     """With every call's `cost` and `output_price`, and `agent_index` for its agent's place in env.yaml."""
     file, parts = env.folder / "env.yaml", []
     for index, (name, agent) in enumerate(env.spec.agents.items()):
-        rows, price = calls.filter(agent=name), env.spec.models[agent.model or ""].price
-        if rows.is_empty():
-            reason = ", or none whose drafts are by the agents listed here" if agent.reads == "logged" else ""
-            reason += ", or none with a score; import scores or gold answers for them, or remove the agent"
-            raise PuppeteerError(f"{file}: the imported calls have none by the agent {name}{reason}")
+        model = env.spec.models.get(agent.model or "")
+        rows, price = calls.filter(agent=name), model.price if model else None
         if price is None and rows["cost"].has_nulls():
             raise PuppeteerError(
                 f"{file}: the calls of {name} have tokens but no cost; "

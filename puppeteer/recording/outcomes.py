@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from puppeteer.pool.spec import suggestion
+from puppeteer.pool.spec import LogModel, suggestion
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.router.files import replacing
 from puppeteer.router.messages import FIELDS
@@ -36,11 +36,12 @@ SCHEMA = pl.Schema(
         "seconds": pl.Float64(),
         "gold": pl.String(),  # as the log gave it, or null
         "call_id": pl.String(),  # the log's own name for the call, or null
+        "routed": pl.Boolean(),  # whether the task has only the calls that a router or a rule chose to make
         # JSON text in OpenAI's shapes. A plain question has none; otherwise `question` is what the user wrote.
         **dict.fromkeys((*FIELDS, "tool_calls"), pl.String()),
     }
 )
-_ADDED_IN_FORMAT_2 = {"estimated_tokens": pl.lit(False), "reads": pl.lit([], READS)} | {
+_ADDED_IN_FORMAT_2 = {"estimated_tokens": pl.lit(False), "routed": pl.lit(False), "reads": pl.lit([], READS)} | {
     name: pl.lit(None, SCHEMA[name])
     for name in ("group", "verdict", "seconds", "gold", "call_id", *FIELDS, "tool_calls")
 }
@@ -106,7 +107,7 @@ def mistakes_in_logs(sections: Mapping[str, Any], folder: Path) -> Iterator[str]
     unpriced = dict(calls.filter(pl.col("cost").is_null()).group_by("agent").agg(pl.col("sample").min()).rows())
     for name, agent in sections.get("agents", {}).items():
         model = agent and sections.get("models", {}).get(agent.model)
-        if name not in logged:
+        if name not in logged and isinstance(model, LogModel):
             yield f"agents.{name}: the imported calls have none by this agent; {suggestion(name, logged)}"
         elif model and model.price is None and unpriced.get(name, agent.calls) < agent.calls:
             yield f"models.{agent.model}: its calls have only tokens; give a price, as {{input: 0.1, output: 0.4}}"

@@ -8,25 +8,24 @@ import logging
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import cast
 
 from filelock import AsyncFileLock, Timeout
 from tqdm import tqdm
 
-from puppeteer.graders import Grader
 from puppeteer.graders.scores import SCORES
 from puppeteer.models.function import Function
-from puppeteer.pool.agents import Agent, load_agents
 from puppeteer.pool.environment import Environment
 from puppeteer.pool.pipelines import fixed_policies, pipeline_agents
-from puppeteer.pool.spec import WorkflowSpec
-from puppeteer.recording.branches import Branch, count_steps, open_branches
+from puppeteer.recording.branches import Branch, count_steps
 from puppeteer.recording.caller import DEFAULT_CONCURRENCY, Caller, Down, Outage, SpendLimit, open_caller
 from puppeteer.recording.runner import NO_SCORE, Runner, Start
+from puppeteer.recording.steps import StepSource, tasks_to_record
 from puppeteer.recording.unreadable import ReplyWatch, Unreadable
 from puppeteer.router import Step
 from puppeteer.router.workflows.pipeline.workflow import PipelineWorkflow
-from puppeteer.tasks.task import Task, pilot_of
+from puppeteer.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
@@ -46,29 +45,36 @@ class Summary:
 
 @dataclass
 class _Recorder:
-    agents: Sequence[Agent]
-    grader: Grader
-    workflow: WorkflowSpec
+    source: StepSource
     caller: Caller
     policies: Sequence[PipelineWorkflow] = ()
     runner: Runner | None = None
     covered: int = 0
     unscored: int = 0
     missing: dict[str, str] = field(default_factory=dict)
+    finished: set[str] = field(default_factory=set)
 
     async def work(self, queue: Iterator[Task], progress: tqdm) -> None:
         for task in queue:
             whole = await (self._episodes(self.runner, task) if self.runner else self._branches(task))
             self.covered += whole
+            self.finished.add(task.task_id)
             progress.set_postfix_str(f"spent {self.caller.spent:.3g}", refresh=False)
             progress.update()
 
     async def _branches(self, task: Task) -> bool:
         known: dict[Branch, Step | None] = {}
-        while branches := open_branches([agent.spec for agent in self.agents], self.workflow, known):
+        while branches := self.source.open_branches(task, known):
             async with asyncio.TaskGroup() as group:
                 steps = [group.create_task(self._step(task, branch, known)) for branch in branches]
             known.update(zip(branches, (step.result() for step in steps), strict=True))
+        for _, scoring in self.source.audits(task):
+            try:
+                await self.caller.run(scoring)
+            except Down:
+                raise
+            except Outage as outage:
+                self.missing[task.task_id] = str(outage)
         return all(known.values())
 
     async def _episodes(self, runner: Runner, task: Task) -> bool:
@@ -85,9 +91,11 @@ class _Recorder:
     async def _step(self, task: Task, branch: Branch, known: Mapping[Branch, Step | None]) -> Step | None:
         read = branch.steps_read(known)
         try:
-            step = await self.caller.run(self.agents[branch.agent].perform(task.question, read, branch.sample))
+            step = await self.caller.run(self.source.perform(task, branch, read))
             # Those graders make no call and always reach a verdict, so there is nothing of theirs to record.
-            if self.grader.name not in SCORES and await self.caller.run(self.grader.scoring(task, step.answer)) is None:
+            if step is None or self.source.grader.name in SCORES:
+                return step
+            if await self.caller.run(self.source.scoring(task, branch, step.answer)) is None:
                 self.unscored += 1
                 return None
         except Down:
@@ -108,23 +116,24 @@ async def record(
 ) -> Summary:
     """Make the calls that the recording lacks, for a pilot of `limit` tasks or for all.
 
+    For imported logs, those are the calls and scores that the logs lack, on tasks drawn at random.
     It stops early if most replies hold no answer, or nearly all of one agent's, unless `allow_unreadable`.
     """
-    agents, grader, tasks = load_agents(env), env.grader(), pilot_of(env.tasks(), limit)
+    source, tasks = StepSource(env), tasks_to_record(env, limit)
     if env.simulated:
         log.info("%s is a simulation: its replies are free and always the same, so it needs no recording", env.name)
         return Summary(len(tasks), len(tasks), 0, 0, 0, 0.0, 0.0, {}, None)
     stopped, policies = None, fixed_policies(env) if env.spec.pipeline else []
     if not policies:
-        count_steps([agent.spec for agent in agents], env.spec.workflow)  # refuses a pool that is too deep
+        count_steps(source.specs, env.spec.workflow)  # refuses a pool that is too deep
     async with (
         _alone(env),
         open_caller(env, concurrency=concurrency, max_spend=max_spend, callables=callables) as caller,
     ):
-        watch = ReplyWatch(caller, agents, extracts=not policies)
+        watch = ReplyWatch(caller, source.agents.values(), extracts=not policies, logs=bool(env.spec.outcomes))
         watched = caller if allow_unreadable else cast(Caller, watch)
         runner = Runner(env, pipeline_agents(policies[0], env), watched, 2 * concurrency) if policies else None
-        recorder = _Recorder(agents, grader, env.spec.workflow, watched, policies, runner)
+        recorder = _Recorder(source, watched, policies, runner)
         queue = iter(tasks)
         try:
             with tqdm(total=len(tasks), unit="task", disable=None) as progress:
@@ -139,6 +148,10 @@ async def record(
             if not isinstance(first, SpendLimit | Down | Unreadable):
                 raise first from first.__cause__
             stopped = str(first)
+        finally:
+            # Past the first unfinished task, those that needed few calls would be too many, and they are the hard ones.
+            if env.spec.outcomes and caller.store:
+                caller.store.add_drawn(takewhile(recorder.finished.__contains__, (task.task_id for task in tasks)))
     paid = caller.calls_made, caller.calls_estimated, caller.spent, caller.maybe_spent
     return Summary(len(tasks), recorder.covered, recorder.unscored, *paid, recorder.missing, stopped or watch.finding())
 

@@ -33,6 +33,7 @@ _MIGRATIONS = (
         "ALTER TABLE calls ADD COLUMN seconds REAL",
         "CREATE TABLE origins (model TEXT NOT NULL, origin TEXT NOT NULL, PRIMARY KEY (model, origin))",
     ),
+    ("CREATE TABLE drawn (task_id TEXT PRIMARY KEY)",),
 )
 FORMAT_VERSION = len(_MIGRATIONS)
 _FIELDS = [field.name for field in fields(Reply)]
@@ -117,9 +118,16 @@ class Store:
         self._write(_INSERT, row)
         return self.get(request) or reply
 
-    def _read(self, query: str, value: object) -> list[sqlite3.Row]:
+    def drawn(self) -> list[str]:
+        """The tasks of imported logs that `record` has drawn at random and gone through, in that order."""
+        return [row[0] for row in self._read("SELECT task_id FROM drawn ORDER BY rowid")] if self._version >= 3 else []
+
+    def add_drawn(self, ids: Iterable[str]) -> None:
+        self._write("INSERT OR IGNORE INTO drawn SELECT value FROM json_each(?)", (json.dumps(list(ids)),))
+
+    def _read(self, query: str, *values: object) -> list[sqlite3.Row]:
         try:
-            return self._db.execute(query, (value,)).fetchall()
+            return self._db.execute(query, values).fetchall()
         except sqlite3.Error as error:
             raise PuppeteerError(f"cannot read the recording {self.path}: {error}; restore it from a copy") from error
 

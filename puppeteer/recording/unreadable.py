@@ -1,7 +1,7 @@
 """Stopping a recording whose replies hold no answers, before the rest of it is paid for."""
 
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 from math import sqrt
 from typing import Any, TypeVar
@@ -19,13 +19,13 @@ T = TypeVar("T")
 NEARLY_ALL = 0.9  # of one agent's steps. A weak agent that is often without an answer can still be worth its price
 FEWEST_TO_STOP = 20  # steps
 FEWEST_TO_REPORT = 6  # once the run is over
-_JUDGE = "tasks.judge"
 
 # What is wrong with a step, and the fix.
 _THOUGHTS = "hold only reasoning, or nothing; raise max_tokens, which covers a model's thoughts too"
 _CUT_OFF = "are cut off; raise max_tokens"
 _DECLINED = "were declined or ended for an unknown reason; look at the prompt and the provider's filters"
 _UNREAD = "hold no answer that can be read; check tasks.grader, and that the prompt asks for that kind of answer"
+_NO_VERDICT = "hold no verdict that can be read; have the prompt ask for a last line such as Verdict: correct"
 
 
 class Unreadable(PuppeteerError):
@@ -35,8 +35,9 @@ class Unreadable(PuppeteerError):
 class ReplyWatch:
     """Stands in for the caller, and counts the steps without an answer. Stored steps count like new ones."""
 
-    def __init__(self, caller: Caller, agents: Sequence[Agent], extracts: bool) -> None:
+    def __init__(self, caller: Caller, agents: Iterable[Agent], extracts: bool, logs: bool = False) -> None:
         """`extracts` says whether a step comes with its answer. A pipeline's steps do not."""
+        self._judge = "outcomes.judge" if logs else "tasks.judge"
         self._caller, self._agents, self._extracts = caller, {agent.name: agent for agent in agents}, extracts
         self._faults: dict[str, Counter[str | None]] = defaultdict(Counter)  # by who replied; None counts sound steps
         self._stopped: str | None = None
@@ -55,10 +56,12 @@ class ReplyWatch:
 
     def _count(self, result: object, reply: Reply) -> None:
         if not isinstance(result, Step):
-            self._faults[_JUDGE][(_fault_in(reply) or _UNREAD) if result is None else None] += 1
+            self._faults[self._judge][(_fault_in(reply) or _UNREAD) if result is None else None] += 1
             return
         agent, fault = self._agents[result.agent], _fault_in(reply)
-        if self._extracts and not agent.answers:
+        if agent.checks and not agent.tests:  # tests that fail to run give no verdict, which is no fault of the reply
+            fault = (fault or _NO_VERDICT) if result.verdict is None else None
+        elif self._extracts and not agent.answers:
             fault = fault if fault == _THOUGHTS else None  # part of a plan is still of use
         elif self._extracts and result.answer is None and not agent.tool:  # a program that fails is a wrong answer
             fault = fault or _UNREAD

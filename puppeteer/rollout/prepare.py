@@ -19,7 +19,7 @@ from puppeteer.estimators.linear import regress
 from puppeteer.estimators.verdicts import fit_verdicts
 from puppeteer.pool.environment import Environment
 from puppeteer.pool.spec import AgentSpec, Price
-from puppeteer.recording.replay import Recorded
+from puppeteer.recording.replay import Recorded, read_recorded
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Router
 from puppeteer.router.errors import PuppeteerError
@@ -113,11 +113,15 @@ def question_hashes(recorded: Recorded, tasks: np.ndarray) -> np.ndarray:
 
 
 def replay_for(router: Router, env: Environment, recorded: Recorded, played: Sequence[str] = ("test",)) -> Replay:
-    """A recording as a frozen router sees it. Its agents may come in another order, but must be the router's.
+    """A recording as a frozen router sees it. Agents that the router does not know are left out.
 
     Reading replies is slow, so the router can play only the `played` splits. Cascades, which read none, can play any.
     """
-    pool, estimates, found = router.workflow.pool, router.workflow.estimates, pool_of(env, recorded)
+    pool, estimates = router.workflow.pool, router.workflow.estimates
+    if set(pool.agents) < set(env.spec.agents):  # read again, as tasks that only the newer agents lack are complete
+        env = env.with_agents(pool.agents)
+        recorded = read_recorded(env)
+    found = pool_of(env, recorded)
     if set(found.agents) != set(pool.agents):
         raise PuppeteerError(
             f"the router was trained for the agents {', '.join(pool.agents)}, but {env.name} has "

@@ -134,7 +134,7 @@ def _recorded_calls(env: Environment, recorded: Recorded | None) -> Iterator[tup
         for task, agent, cost in recorded.steps.select("task", "agent", "cost").iter_rows():
             if tasks[task][1] != "test":
                 yield tasks[task][0], agents[agent], cost
-    elif env.recording_path.exists():
+    elif env.spec.tasks and env.recording_path.exists():
         try:
             yield from _sampled_calls(env)
         except PuppeteerError as error:  # a deployment need not have the tasks

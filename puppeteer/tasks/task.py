@@ -26,12 +26,12 @@ def split_of(question: str) -> str:
 
 def in_hash_order(tasks: Iterable[Task]) -> list[Task]:
     """So that the first few of a file that is sorted by topic are still a fair sample."""
+    return sorted(tasks, key=lambda task: hash_place(task.question))
 
-    def place(task: Task) -> int:
-        digest = hashlib.blake2b(task.question.strip().encode(errors="replace"), digest_size=8).digest()
-        return int.from_bytes(digest, "little")
 
-    return sorted(tasks, key=place)
+def hash_place(question: str) -> int:
+    digest = hashlib.blake2b(question.strip().encode(errors="replace"), digest_size=8).digest()
+    return int.from_bytes(digest, "little")
 
 
 def pilot_of(tasks: list[Task], limit: int | None) -> list[Task]:

@@ -85,3 +85,11 @@ def test_a_short_run_says_so_at_its_end_unless_the_user_allows_it(tmp_path, caps
         assert "max_tokens" in said.err
         assert "fully recorded" not in said.out
         assert main([*command, "allow_unreadable=true"]) == 0
+
+
+def test_a_checker_whose_verdicts_cannot_be_read_stops_a_run(tmp_path):
+    agents = {"quick": {"model": "m"}, "check": {"model": "m", "gives": "verdict"}}
+    with Loopback("I make it 4.") as server:
+        stopped = run(make_env(tmp_path, served(server.url), agents, tasks=300)).stopped
+    assert "agents.check: 20 of 20 hold no verdict" in stopped
+    assert server.requests < 80

@@ -19,7 +19,7 @@ def merged(stored: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
     samples = numbers.select(pl.coalesce("known", pl.col("held").fill_null(0) + added).cast(pl.Int32)).to_series()
     renumbered = pl.DataFrame({"agent": new["agent"], "sample": samples}).to_struct()
     new = new.with_columns(sample=samples, reads=_of_read(new, renumbered).cast(READS))
-    stored = stored.update(new.select("key", "score", "gold"), on="key")
+    stored = stored.update(new.select("key", "score", "gold", "routed"), on="key")
     return pl.concat([stored, new.filter(numbers["known"].is_null())]).drop("key")
 
 

@@ -20,7 +20,7 @@ TOKENS = ("prompt_tokens", "completion_tokens")
 REQUIRED = ("question",)
 OPTIONAL = (
     *("agent", "response", "gold", "score", "cost", *TOKENS, "task_id", "answer", "split", "sample", "group"),
-    *("reads", "verdict", "seconds", "call_id", *FIELDS, "tool_calls"),
+    *("reads", "verdict", "seconds", "call_id", *FIELDS, "tool_calls", "routed"),
 )
 OF_TOOLS = ("tool", "cut_off")  # what the readers of other tools' logs add: the tool's name, and "true" or "false"
 MAX_AGENTS = 256

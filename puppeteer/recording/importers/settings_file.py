@@ -17,6 +17,7 @@ OUTCOMES_FILE = "outcomes.parquet"
 _HEADING = """\
 # Made by `puppeteer import`. Edit prices and `calls`, or remove agents, as you like.
 # A price is per million tokens, as in {input: 0.1, output: 0.4}; it applies to calls that were logged without a cost.
+# To call a model, give it `kind: openai`, a `name` and a `base_url` in place of `kind: log`.
 """
 
 
@@ -57,7 +58,7 @@ def updated_text(file: Path, spec: EnvSpec, settings: Mapping[str, Any], before:
         elif name in spec.agents:
             if spec.agents[name].calls == usual.get(name) != agent["calls"]:
                 written["agents"][name]["calls"] = agent["calls"]
-            if agent.get("reads"):
+            if agent.get("reads") and name in spec.only_logged:
                 written["agents"][name]["reads"] = agent["reads"]
             if name in prices:
                 written["models"][spec.agents[name].model]["price"] = dict(prices[name])

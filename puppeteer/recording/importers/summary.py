@@ -50,14 +50,14 @@ def agent_figures(calls: pl.DataFrame) -> pl.DataFrame:
     usual = pl.col("agent").replace_strict(usual_calls(calls)).clip(upper_bound=MAX_CALLS)
     most = pl.when(reads.over("agent")).then(pl.col("sample").max().over("agent") + 1).otherwise(usual)
     return (
-        calls.select("agent", "sample", "score", "answer", "verdict", "reads", calls=most)
+        calls.select("agent", "sample", "score", "verdict", "reads", unanswered=pl.col("answer").is_null(), calls=most)
         .filter(pl.col("sample") < pl.col("calls"))
         .group_by("agent", maintain_order=True)
         .agg(
             tasks=(pl.col("sample") == 0).sum(),
             calls=pl.col("calls").first(),
             accuracy=pl.col("score").mean(),
-            unanswered=pl.col("answer").is_null().mean(),
+            unanswered=pl.col("unanswered").mean(),
             approved=pl.col("verdict").mean(),
             reads=reads,
         )
@@ -78,6 +78,7 @@ def advice(calls: pl.DataFrame, agents: pl.DataFrame, tasks: dict[str, int], cov
     notes = []
     if unscored := calls["score"].null_count():
         notes.append(f"{unscored:,} calls have no score or gold answer. They are stored, and used once they have one.")
+        notes.append("`puppeteer record` can have a judge score them, and add other agents' calls; see from-logs.md.")
     if (
         spare := calls.select("agent", "sample")
         .join(agents, on="agent")
