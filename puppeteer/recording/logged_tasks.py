@@ -74,8 +74,7 @@ def tasks_to_draw(env: Environment, limit: int | None) -> list[LoggedTask]:
             "`kind: openai`, a `name` and a `base_url` in place of `kind: log`"
         )
     logs = read_logs(env)
-    tasks = logs.select("task_id", "question", "routed", "gold").group_by("task_id", maintain_order=True)
-    tasks = tasks.agg(pl.col("question", "routed").first(), pl.col("gold").drop_nulls().last())
+    tasks = logs.group_by("task_id").agg(pl.col("question", "routed").first(), pl.col("gold").drop_nulls().last())
     if uncallable := env.spec.only_logged:
         tasks = tasks.filter(pl.col("task_id").is_in(_whole(env, logs).implode()), ~pl.col("routed"))
         if tasks.is_empty():

@@ -32,8 +32,8 @@ def with_splits(table: Table) -> tuple[Table, int]:
     cells = table.cells.with_columns(split=given.cast(pl.Enum(SPLITS)).to_physical())
     # Questions are grouped and joined by their hashes, as doing so by their texts would copy those.
     cells = cells.with_columns(pl.col("group").str.strip_chars(), asked=pl.col("question").hash())
-    asked = cells.select("asked", "group", "split").with_row_index("at").group_by("asked", "group")
-    asked = asked.agg(pl.col("at").min(), least=pl.col("split").min(), most=pl.col("split").max()).sort("at")
+    alike = cells.select("asked", "group", "split").with_row_index("at").group_by("asked", "group")
+    asked = alike.agg(pl.col("at").min(), least=pl.col("split").min(), most=pl.col("split").max()).sort("at")
     asked = asked.with_columns(cells["question"].gather(asked["at"]))
     worded = in_slices(asked, lambda some: some.select(wording=wording(pl.col("question")).hash()))
     asked = asked.with_columns(*worded, first=task_groups(asked["question"], asked["group"]))

@@ -80,7 +80,7 @@ def test_only_what_is_missing_is_paid_for_and_only_once(tmp_path, server):
     env = logs(tmp_path, [call(n) for n in range(90)], server.url)
     with pytest.raises(PuppeteerError, match=r"no scored calls.*puppeteer record"):
         read_recorded(env)
-    assert estimate_recording(env, 30).calls == {"small": 30, "judge": 60}  # at most: all answers may differ
+    assert estimate_recording(env, 30).calls == {"small": 30, "judge": 180}  # at most: three attempts on each reply
     assert fill(env, 30).covered == 30
     recorded = read_recorded(env)
     small = scores(recorded, 1)
@@ -118,6 +118,18 @@ def test_gold_answers_score_a_new_agent_and_complete_logs_stay_in_training(tmp_p
     assert calls_to(server) == {"small": 10}
     assert (len(scores(recorded, 0)), recorded.tasks["covered"].sum()) == (40, 10)
     assert all(score == (n % 3 > 0) for n, score in scores(recorded, 1).items())
+
+
+def test_a_gold_text_is_the_judges_reference(tmp_path, server):
+    for tasks, grader in ((range(3), "judge"), (range(6), None)):
+        rows = [call(n, gold=f"The sum is {2 * n}.", score=1 if n == 0 else None) for n in tasks]
+        assert import_calls(pl.DataFrame(rows), tmp_path, grader).grader is None
+    assert read_recorded(load_environment(tmp_path)).steps.height == 1
+    spec = yaml.safe_load((tmp_path / "env.yaml").read_text())
+    spec["outcomes"]["judge"], spec["models"]["judge"] = JUDGE, served(server.url, name="judge")
+    (tmp_path / "env.yaml").write_text(yaml.safe_dump(spec))
+    assert fill(load_environment(tmp_path)).covered == 6
+    assert ["<reference>\nThe sum is" in body["messages"][-1]["content"] for body in server.bodies] == [True] * 6
 
 
 def escalated(tasks):

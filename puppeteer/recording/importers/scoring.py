@@ -74,7 +74,7 @@ def score_calls(
                 f"out grader={named}, or choose another out"
             )
         extractor = settled.extractor
-        grader = _grader_of(extractor) or grader
+        grader = None if extractor == "text" else _grader_of(extractor) or grader
     if extractor == "number":
         table = numeric_answers(table, ["gold", "answer"], decimal_commas)
     if has_answers:
@@ -89,6 +89,7 @@ def score_calls(
     # The last number of a reply that was cut off is no answer.
     unfinished = pl.col("cut_off").eq_missing("true") & (pl.col("score").fill_null(0) == 0)
     table = table.having(answer=pl.when(~unfinished).then("answer"))
+    graded = graded and grader != "judge"  # `record` asks the judge, and the gold answer is its reference
     if grader and graded:
         table = _graded(table, grader)
         if not (named or settled) and not table.cells["score"].sum():
@@ -124,7 +125,7 @@ def score_waiting(calls: pl.DataFrame, grader: str | None, extractor: str | None
 
 
 def _grader_of(extractor: str | None) -> str | None:
-    return next((name for name, kind in ANSWER_KINDS.items() if kind == extractor and name in SCORES), None)
+    return OutcomesSpec(path="", extractor=extractor).gold_grader
 
 
 def _refuse_conflicting_scores(table: Table) -> None:
