@@ -235,7 +235,7 @@ SCORED = "question,agent,response,score,cost\n"
         (f"{SCORED}Q,a,1,1,1\nQ,b,Paris,1,1", {"grader": "number"}, "row 3: score is 1, but .* no number answer"),
         (f"{HEADER}Q,a,It is in Paris.,Paris,1", {}, "by the exact grader every call is wrong"),
         (CLEAN, {"grader": "choice"}, "no response holds a choice answer"),
-        (CLEAN, {"grader": "judge"}, "row 2: score is empty, and the judge grader cannot run on logs"),
+        (CLEAN, {"grader": "function"}, "row 2: score is empty, and the function grader cannot run on logs"),
         (CLEAN, {"grader": "nmber"}, 'unknown grader "nmber"'),
         (CLEAN, {"prices": {"smal": {"input": 1}}}, 'no agent is called "smal"'),
         (CLEAN, {"prices": {"small": {"input": -1}}}, "greater than or equal to 0"),

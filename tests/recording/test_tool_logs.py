@@ -59,7 +59,7 @@ def test_litellms_payloads_keep_their_tools_and_wait_for_labels(run):
     assert json.loads(with_tools["tool_calls"])[0]["function"] == {"name": "add", "arguments": '{"a": 1}'}
     assert (with_tools["question"], with_tools["split"]) == calls.select("question", "split").row(0)
     assert with_tools["task_id"] != calls["task_id"][0]
-    with pytest.raises(PuppeteerError, match="none with a score .*; import scores or gold answers"):
+    with pytest.raises(PuppeteerError, match=r"none with a score .*; import scores or gold answers"):
         read_recorded(load_environment(summary.folder))
     calls = run(LOGS / "inspect" / "*.eval")[1]
     assert calls["score"].head(6).to_list() == [1, 0, 1, 1, 1, None]
