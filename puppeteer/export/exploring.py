@@ -9,6 +9,7 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from puppeteer.export.journal import Journal, Made
 from puppeteer.export.session import Session
@@ -17,14 +18,21 @@ from puppeteer.models.types import Reply, Request
 from puppeteer.pool.agents import Agent
 from puppeteer.pool.spec import WorkflowSpec
 from puppeteer.recording.branches import Branch, open_branches
-from puppeteer.recording.caller import Budget, drive
+from puppeteer.recording.caller import Budget
 from puppeteer.recording.runner import together
-from puppeteer.router import Question, Step
+from puppeteer.rollout.cut_offs import CutOffs
+from puppeteer.router import Call, Question, Step
 
 log = logging.getLogger(__name__)
 
 AT_ONCE = 32  # questions, so that clients keep most of the caller's slots
 MOST_WAITING = 1024
+
+
+class LivePool(NamedTuple):
+    agents: Sequence[Agent]  # all those of env.yaml, in its order
+    workflow: WorkflowSpec
+    cut_offs: CutOffs  # through which a reply that was served under a cut-off is found
 
 
 class Explorer:
@@ -34,16 +42,14 @@ class Explorer:
         self._tasks: set[asyncio.Task[None]] = set()
         self._turns, self._stopped = asyncio.Semaphore(AT_ONCE), False
 
-    def offer(
-        self, answer_id: str, question: Question, agents: Sequence[Agent], workflow: WorkflowSpec, session: Session
-    ) -> None:
+    def offer(self, answer_id: str, question: Question, pool: LivePool, session: Session) -> None:
         """`session` has the client's sampling settings, so the calls that were served are found in the recording."""
         if random.random() >= self._share:
             return
         if self._stopped or len(self._tasks) >= MOST_WAITING:
             self.outcomes["skipped"] += 1
             return
-        task = asyncio.create_task(self._explore(answer_id, question, agents, workflow, _Capped(session, self.cap)))
+        task = asyncio.create_task(self._explore(answer_id, question, pool, _Capped(session, self.cap)))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -57,16 +63,16 @@ class Explorer:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _explore(
-        self, answer_id: str, question: Question, agents: Sequence[Agent], workflow: WorkflowSpec, maker: "_Capped"
-    ) -> None:
+    async def _explore(self, answer_id: str, question: Question, pool: LivePool, maker: "_Capped") -> None:
+        agents, workflow, cut_offs = pool
         known: dict[Branch, Step | None] = {}
 
         async def take(branch: Branch) -> Step | None:
             if question.needs & (agent := agents[branch.agent]).lacks:
                 return None
+            call = Call(agent.name, question, tuple(branch.steps_read(known)), branch.sample)
             try:
-                return await drive(agent.perform(question, branch.steps_read(known), branch.sample), maker)
+                return await cut_offs.perform(agent, call, maker, None)
             except Outage as outage:
                 log.warning("Exploring without %s: %s", agent.name, outage)
                 return None
@@ -101,7 +107,7 @@ class _Capped:
     async def call(self, backend: str, request: Request, budget: Budget | None = None) -> Reply:
         caller, sent = self.session.caller, self.session.adapted(backend, request)
         terms = caller.terms[backend]
-        if caller.store and caller.store.get(sent):
+        if caller.stored(sent):
             return await self.session.call(backend, request)
         if not await self.cap.wait_for_room(most := terms.price.most(sent)):
             raise SpendLimit(f"the next call to {terms.label} does not fit under explore_spend={self.cap.limit:g}")

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from puppeteer.export.exploring import Explorer
+from puppeteer.export.exploring import Explorer, LivePool
 from puppeteer.export.journal import Journal, Made
 from puppeteer.export.session import Session, Usage, Watcher
 from puppeteer.export.streaming import Relay, is_certain
@@ -147,7 +147,8 @@ class Service:
             self.journal.add_episode(answered.id, self.version, episode, made, answered.shown)
         # A client may have kept its question from an agent for a reason.
         if self.explorer and all(episode.question.needs & self.agents[a].lacks for a in episode.conditions.unavailable):
-            self.explorer.offer(answered.id, episode.question, [*self.agents.values()], self.env.spec.workflow, session)
+            pool = LivePool([*self.agents.values()], self.env.spec.workflow, self.cut_offs)
+            self.explorer.offer(answered.id, episode.question, pool, session)
 
 
 def load_router(name: Path, env: Environment | None) -> Router:

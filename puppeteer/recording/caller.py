@@ -148,7 +148,7 @@ class Caller:
             return await self._mark(request)
         price = self.terms[backend].price
         if budget is None:
-            return self._stored(request) or await self._join(backend, request, price.most(request))
+            return self.stored(request) or await self._join(backend, request, price.most(request))
         most = price.most(request)
         if not await budget.wait_for_room(most):
             await budget.wait_for_all()
@@ -156,7 +156,7 @@ class Caller:
             request = self._within(backend, request, most)
         budget.reserve(cost := most)
         try:
-            reply = self._stored(request) or await self._join(backend, request, most)
+            reply = self.stored(request) or await self._join(backend, request, most)
             cost = price.of(reply)
             return reply
         except PuppeteerError:
@@ -167,14 +167,15 @@ class Caller:
 
     def _within(self, backend: str, request: Request, left: float) -> Request:
         terms = self.terms[backend]
-        if stored := self._stored(request):
+        if stored := self.stored(request):
             if terms.price.of(stored) <= left:
                 return request
         elif not backend.startswith("tool:") and (shorter := shortened(request, terms.price, left)):
             return shorter
         raise OverBudget(f"a call to {terms.label} costs more than the {left:.3g} left of the budget; raise it")
 
-    def _stored(self, request: Request) -> Reply | None:
+    def stored(self, request: Request) -> Reply | None:
+        """The reply that a call would get without being paid for."""
         return (self.store.get(request) or under_other_caps(self.store, request)) if self.store else None
 
     async def _mark(self, offer: Request) -> Reply:
@@ -214,7 +215,7 @@ class Caller:
                 health.check()
             async with self._claims.claim(flight.request.key) if self._claims else nullcontext():
                 # Another process may have paid for it while it held the claim.
-                return self._stored(flight.request) or self._keep(flight.request, await self._retry(flight))
+                return self.stored(flight.request) or self._keep(flight.request, await self._retry(flight))
         except Transient as failure:
             failing = self._limiters[flight.backend].failed_attempts >= DOWN_AFTER * attempts
             if failing and health:

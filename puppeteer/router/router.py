@@ -41,6 +41,9 @@ class Router(Generic[W]):
     curve: tuple[tuple[float, float, float], ...] = field(default=(), repr=False)
     curve_with_cut_offs: tuple[tuple[float, float, float], ...] = field(default=(), repr=False)  # if it has any
     curve_tasks: int = 0  # how many tasks the curves were measured on
+    # Rows of cost weight, an `expectations.Signal` and its `Spread`, on the same tasks.
+    expected: tuple[tuple[Any, ...], ...] = field(default=(), repr=False)
+    expected_with_cut_offs: tuple[tuple[Any, ...], ...] = field(default=(), repr=False)
     # Hashes of the training questions, by which an evaluation can tell that a task would be a leak.
     trained_on: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64), repr=False)
     command: str = ""  # that made it
@@ -259,7 +262,17 @@ class Router(Generic[W]):
         )
 
 
-_STORED = ("weight_range", "recommended_weight", "curve", "curve_with_cut_offs", "curve_tasks", "command", "prices")
+_STORED = (
+    "weight_range",
+    "recommended_weight",
+    "curve",
+    "curve_with_cut_offs",
+    "curve_tasks",
+    "expected",
+    "expected_with_cut_offs",
+    "command",
+    "prices",
+)
 
 
 def _with_tuples(value: Any) -> Any:

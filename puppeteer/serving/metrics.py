@@ -1,6 +1,7 @@
 """Prometheus metrics. No label holds anything that a client sent."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector, Summary
@@ -9,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from puppeteer.export.live import Answered, Service
 from puppeteer.models.types import Reply
+from puppeteer.serving.drift import Drift
 
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 
@@ -30,11 +32,13 @@ class Metrics(Collector):
         self.reloads = Counter("puppeteer_reloads", "Loaded or refused", ["outcome"], registry=own)
         self._version = ""
         self._service: Service | None = None
+        self._drift: Drift | None = None
         own.register(self)
 
     def follow(self, version: str, service: Service | None) -> None:
         """Report on this router from now on."""
         self._version, self._service = version, service
+        self._drift = service and Drift(service.repriced)
 
     def count_call(self, backend: str, reply: Reply | None) -> None:
         self.calls.labels(backend, "replied" if reply else "failed").inc()
@@ -47,6 +51,8 @@ class Metrics(Collector):
             self.answers.labels(chosen.agent, answered.version).inc()
         for need in answered.episode.unlike:
             self.unlike.labels(need).inc()
+        if self._drift:
+            self._drift.add(answered.episode)
 
     def collect(self) -> Iterator[Metric]:
         """What is kept elsewhere is read when it is asked for."""
@@ -60,14 +66,28 @@ class Metrics(Collector):
         yield _gauge("puppeteer_upstream_model", "Each name that a model's server has given", ["model", "name"], names)
         if explorer := service.explorer:
             yield GaugeMetricFamily("puppeteer_explore_spent", "Towards explore_spend", explorer.cap.spent)
-            drawn = CounterMetricFamily("puppeteer_explored", "Requests that were drawn", labels=["outcome"])
-            for outcome in ("explored", "skipped"):
-                drawn.add_metric([outcome], explorer.outcomes[outcome])
-            yield drawn
+            drawn = {(outcome,): count for outcome, count in explorer.outcomes.items()}
+            yield _counter("puppeteer_explored", "Requests that were drawn", ["outcome"], drawn)
+        if drift := self._drift:
+            labels, alarms = ["signal", "agent"], drift.alarms
+            yield _counter("puppeteer_compared", "Requests compared with what is expected", labels, drift.compared)
+            yield _counter("puppeteer_observed", "The sum over the compared requests", labels, drift.observed)
+            yield _counter("puppeteer_expected", "What that sum was expected to be", labels, drift.expected)
+            flags = {signal: float(signal in alarms) for signal in drift.compared}
+            yield _gauge("puppeteer_drift", "1 while a signal is away from what is expected", labels, flags)
 
 
-def _gauge(name: str, about: str, labels: list[str], values: Mapping[Any, float]) -> Metric:
-    gauge = GaugeMetricFamily(name, about, labels=labels)
+def _family(
+    kind: type[CounterMetricFamily | GaugeMetricFamily],
+    name: str,
+    about: str,
+    labels: list[str],
+    values: Mapping[Any, float],
+) -> Metric:
+    family = kind(name, about, labels=labels)
     for key, value in values.items():
-        gauge.add_metric(key, value)
-    return gauge
+        family.add_metric(key, value)
+    return family
+
+
+_counter, _gauge = partial(_family, CounterMetricFamily), partial(_family, GaugeMetricFamily)
