@@ -48,7 +48,7 @@ class Agents:
         self.mean_costs = dict(zip(replay.pool.agents, replay.estimates.mean_cost * replay.pool.cost_unit, strict=True))
 
     def __call__(self, body: Body) -> Raw:
-        task, name = self.tasks[body["messages"][-1]["content"]], body["model"]
+        task, name = self.tasks[body["messages"][-1]["content"]], str(body["model"])
         own, source = self._step(task, name), self.swapped.get(name, name)
         step = self._step(task, source)
         # Such an agent's answer was a program's output, which follows its reply.

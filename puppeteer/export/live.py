@@ -140,8 +140,9 @@ class Service:
     def _record(self, answered: Answered, session: Session) -> None:
         episode = answered.episode
         if self.journal:
+            place = {id(step): at for at, step in enumerate(episode.steps)}
             made = [
-                Made(step, self.agents[step.agent], call.sample, list(map(episode.steps.index, call.read)))
+                Made(step, self.agents[step.agent], call.sample, [place[id(s)] for s in call.read if id(s) in place])
                 for call, step in zip(episode.calls, episode.steps, strict=True)
             ]
             self.journal.add_episode(answered.id, self.version, episode, made, answered.shown)

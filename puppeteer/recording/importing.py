@@ -42,7 +42,7 @@ def import_table(
     """
     files = LogFiles.at(path)
     with files.naming_rows():
-        imported = _import(files.read(columns, agent), Path(out), grader, prices or {})
+        imported = _import(files.read(columns, agent), Path(out), grader or files.grader, prices or {})
     return replace(imported, notes=tuple(filter(None, (files.note(), *imported.notes))))
 
 

@@ -40,7 +40,7 @@ class _Cusum:
         # With a ceiling, an alarm ends soon after its cause does, however long that lasted.
         self.above = min(max(self.above + shift - slack, 0), 2 * ALARM)
         self.below = min(max(self.below - shift - slack, 0), 2 * ALARM)
-        self.alarmed = max(self.above, self.below) > (0 if self.alarmed else ALARM)
+        self.alarmed = max(self.above, self.below) > (ALARM / 6 if self.alarmed else ALARM)
 
 
 @dataclass

@@ -38,7 +38,7 @@ class Metrics(Collector):
     def follow(self, version: str, service: Service | None) -> None:
         """Report on this router from now on."""
         self._version, self._service = version, service
-        self._drift = service and Drift(service.repriced)
+        self._drift = Drift(service.repriced) if service else None
 
     def count_call(self, backend: str, reply: Reply | None) -> None:
         self.calls.labels(backend, "replied" if reply else "failed").inc()

@@ -17,9 +17,11 @@ from puppeteer.recording.importers import rows
 from puppeteer.recording.importers.chat_logs import Batches, litellm_rows
 from puppeteer.recording.importers.eval_logs import LmEval, inspect_rows, inspect_samples
 from puppeteer.recording.importers.records import Record, Row, Skipped, json_records
+from puppeteer.recording.importers.served import Served, is_beside_episodes, whole_lines
 from puppeteer.router.errors import PuppeteerError
 from puppeteer.tasks.cell_checks import refuse_misleading_cells
 from puppeteer.tasks.readers import MAX_ROWS, text_of
+from puppeteer.tasks.spec import ANSWER_KINDS
 from puppeteer.tasks.tables import Table, as_text, read_table
 
 _LOG_FILE = re.compile(r"[^.].*\.((csv|tsv|jsonl|ndjson|json)(\.gz)?|parquet|xlsx|eval)", re.I)
@@ -31,6 +33,7 @@ _KEYS = {
     "LiteLLM": {"call_type", "status", "messages", "response", "startTime"},
     "batch input": {"custom_id", "url", "body"},
     "OpenAI Batch": {"custom_id", "id", "response"},
+    "Puppeteer's server": {"time", "conditions", "question", "events"},
 }
 _ROWS_APART = 10**8  # among several files, row n of file f has the number f times this, plus n
 
@@ -40,6 +43,7 @@ class LogFiles:
     place: str
     paths: Sequence[Path]
     skipped: Counter[str] = field(default_factory=Counter)  # by reason
+    grader: str | None = None  # whose kind of answer the logs are known to hold, once they have been read
 
     @classmethod
     def at(cls, given: Path) -> "LogFiles":
@@ -49,7 +53,7 @@ class LogFiles:
         named = [given] if given.is_dir() else list(map(Path, glob.glob(str(given), recursive=True)))  # noqa: PTH207
         paths = {path for one in named for path in (one.rglob("*") if one.is_dir() else [one])}
         logs = [path for path in paths if _LOG_FILE.fullmatch(path.name) and not _NO_CALLS.fullmatch(path.name)]
-        if not logs:
+        if not (logs := [path for path in logs if not is_beside_episodes(path)]):
             raise PuppeteerError(
                 f"{given} is not a file, nor a folder or a pattern with logs; give the path of a table"
             )
@@ -114,11 +118,16 @@ class LogFiles:
             "OpenAI Batch": partial(batches.rows, path),
         }
         try:
-            read = readers.get(tool) or LmEval(path).rows
-            for number, record in inspect_samples(path) if tool == "Inspect" else json_records(path):
+            served = Served(path) if tool == "Puppeteer's server" else None
+            read = served.rows if served else readers.get(tool) or LmEval(path).rows
+            for number, record in (whole_lines if served else inspect_samples if tool == "Inspect" else json_records)(
+                path
+            ):
                 if number > MAX_ROWS:
                     raise PuppeteerError(f"{path} is over the limit of {MAX_ROWS:,} rows; keep a random sample")
                 yield from ((number, row) for row in self._kept(read, record, f"{path} row {number}"))
+            if served:
+                self.grader = next((name for name, kind in ANSWER_KINDS.items() if kind == served.extractor), None)
         except (LookupError, TypeError, AttributeError, ValueError, EOFError, OSError) as error:
             raise PuppeteerError(
                 f"{path} row {number} is not as {tool} writes it ({type(error).__name__}: {str(error)[:100]}); mend or "

@@ -24,7 +24,7 @@ def with_reads(table: Table) -> Table:
     table = table.having(reads=named["named"].fill_null([]))
     if not parsed.list.len().sum():
         return table
-    cells = table.cells.select("row").join(_renumbered(table), "row", "left", maintain_order="left")
+    cells = table.cells.select("order").join(_renumbered(table), "order", "left", maintain_order="left")
     table = table.having(reads=cells["renumbered"].fill_null([]))
     table.having(level=levels(rows_read(table.cells))).refuse(
         pl.col("level").is_null(),
@@ -50,10 +50,10 @@ def _calls_in(text: str) -> list[dict[str, Any]] | None:
 
 
 def _renumbered(table: Table) -> pl.DataFrame:
-    """For each row that reads: the same calls by their new numbers."""
+    """For each row that reads: the same calls by their new numbers. One record of a log may give several rows."""
     logged = pl.coalesce("logged_sample", "sample").cast(pl.Float64)
     calls = table.cells.group_by("task_id", "agent", logged=logged).agg(new=pl.col("sample").first(), found=pl.len())
-    links = table.cells.filter(pl.col("reads").list.len() > 0).select("row", "task_id", "reads")
+    links = table.cells.filter(pl.col("reads").list.len() > 0).select("row", "order", "task_id", "reads")
     links = links.explode("reads").unnest("reads")
     links = links.with_columns(pl.col("agent").str.normalize("NFC"), logged=pl.col("sample").cast(pl.Float64))
     links = links.join(calls, ["task_id", "agent", "logged"], "left", maintain_order="left")
@@ -68,7 +68,7 @@ def _renumbered(table: Table) -> pl.DataFrame:
             )
         ),
     )
-    return links.group_by("row").agg(renumbered=pl.struct("agent", sample=pl.col("new").cast(pl.Int32)))
+    return links.group_by("order").agg(renumbered=pl.struct("agent", sample=pl.col("new").cast(pl.Int32)))
 
 
 def with_verdicts(table: Table, decimal_commas: bool) -> Table:

@@ -56,6 +56,8 @@ def score_calls(
     helpers = helper_agents(table.cells)
     unlabelled = pl.col("score").is_null() & pl.col("gold").is_null()
     only_helps = pl.col("agent").is_in(helpers) & unlabelled.all().over("agent") & ~unlabelled.all()
+    # Our server's log says who answers, and there few calls have a label.
+    only_helps &= pl.col("tool").is_null() | pl.col("answer").is_null().all().over("agent")
     silent = pl.col("verdict").is_not_null() | only_helps
     answerless = table.cells.filter(silent).with_columns(answer=pl.lit(None, pl.String), score=0.0)
     table = replace(table, cells=table.cells.filter(~silent))
