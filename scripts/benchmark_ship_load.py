@@ -16,6 +16,7 @@ import psutil
 import yaml
 
 from puppeteer.rollout.replay import Replay
+from puppeteer.router.workflows.pool.workflow import PoolWorkflow
 from puppeteer.tasks.spec import ANSWER_KINDS
 from scripts.loopback import Body, Loopback, Outcome, error
 
@@ -24,12 +25,12 @@ TURNS = 7  # of the server and the proxy, as a machine's speed drifts; the media
 MAX_GROWTH = 0.015  # of the memory in use after the first third of the load
 
 
-def write_environment(folder: Path, replay: Replay, url: str) -> None:
+def write_environment(folder: Path, workflow: PoolWorkflow | Replay, url: str) -> None:
     """Each agent has a model of its own name."""
-    pool = replay.pool
+    pool = workflow.pool
     if pool.revisers or not pool.extractor:
         raise SystemExit("the first router must have an extractor, and only agents that read the task")
-    prices = (replay.estimates.mean_cost * pool.cost_unit).tolist()
+    prices = (workflow.estimates.mean_cost * pool.cost_unit).tolist()
     spec = {
         "tasks": {"path": "unused", "grader": next(g for g, kind in ANSWER_KINDS.items() if kind == pool.extractor)},
         "models": {
