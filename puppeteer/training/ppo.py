@@ -21,6 +21,7 @@ from puppeteer.training.base import RouterPPO, one_thread
 
 _WARMUP = 5  # on a recorded pool, one round in this many belongs to the warm-up
 _FIRST_SHARE = 1 / 4  # of the groups, in the first round of a warm-up
+_WARMUP_RATE = 2  # times the learning rate, in the first half of a warm-up
 _LONG = 16  # calls in an episode
 _PASSES, _LEAST_SCALE = 80, 0.2  # the learning rate is lowered where each task is drawn more often than this
 
@@ -81,7 +82,10 @@ class GroupPPO(RouterPPO):
                 self.rollout = phase.collector.collect(self.frozen_policy(), schedule, self.seed or 0, rounds)
                 callback.on_rollout_end()
 
-                self._current_progress_remaining, self.lr_scale = remaining, phase.lr_scale * remaining
+                self._current_progress_remaining, self.lr_scale = (
+                    remaining,
+                    phase.lr_scale * remaining * (_WARMUP_RATE if self.round < phase.warmup // 2 else 1),
+                )
                 with memory_for("updating the network", "lower algorithm.groups or policy.width"):
                     self.train()
                 self._record_round(phase)

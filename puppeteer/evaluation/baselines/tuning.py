@@ -1,6 +1,7 @@
 """Each baseline at its best for each cost weight, on tasks that must not be the ones it is then measured on."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 
@@ -12,7 +13,7 @@ from puppeteer.rollout.play import play
 from puppeteer.rollout.replay import Replay
 from puppeteer.router.workflows.pool.cascade import Cascade
 
-_EPISODES = 800
+_EPISODES = 600
 _REPEATS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # of one call
 
 
@@ -39,11 +40,14 @@ class Tuner:
         self._start = replay.start(np.tile(tasks, repeats), 1.0, budget, self.available, self.price, cut_offs=cut_offs)
         if repeats > 1:
             replay.shuffle_samples(self._start, np.random.default_rng(0))
+        self._without_belief = copy(replay)
+        self._without_belief.estimates = replace(replay.estimates, belief=np.zeros(0))
         self._means: dict[Cascade, tuple[float, float]] = {}
 
     def utility(self, cascade: Cascade, weight: float) -> float:
         if cascade not in self._means:
-            outcomes = play(self.replay, partial(cascade.act, self.pool, self.replay.estimates), self._start)
+            replay = self._without_belief if cascade.threshold is None else self.replay
+            outcomes = play(replay, partial(cascade.act, self.pool, replay.estimates), self._start)
             self._means[cascade] = outcomes.means()
         score, cost = self._means[cascade]
         return score - weight * cost
@@ -117,14 +121,18 @@ class Tuner:
         return self._climbed(fixed, weights), self._climbed(by_belief, weights)
 
     def _climbed(self, starts: Sequence[Cascade], weights: Sequence[float]) -> list[Cascade]:
-        """From the highest weight down, each search begins where the last one ended, as plans grow longer."""
+        """From the highest weight down, each search begins where the last one ended, as plans grow longer.
+
+        Of many weights, every other one is searched from. Each then takes the best of all that has been tried.
+        """
         found: list[Cascade] = []
-        for start, weight in zip(reversed(starts), reversed(weights), strict=True):
+        for start, weight in list(zip(starts, weights, strict=True))[:: -1 if len(weights) <= 6 else -2]:
             cascade = self.best([start, *found], weight)
             while (better := self.best([cascade, *self._variants(cascade)], weight)) != cascade:
                 cascade = better
             found.append(cascade)
-        return [self.best(found, weight) for weight in weights]
+        alike = [one for one in self._means if (one.threshold is None) == (starts[0].threshold is None)]
+        return [self.best([start, *alike], weight) for start, weight in zip(starts, weights, strict=True)]
 
     def _variants(self, cascade: Cascade) -> Iterator[Cascade]:
         """The first call repeated more or less often, one checker added or replaced or removed, or another rule."""
@@ -170,4 +178,4 @@ class Tuner:
 @lru_cache(maxsize=1)
 def quick_plans(replay: Replay, weights: tuple[float, ...]) -> tuple[list[Cascade], list[Cascade]]:
     """`Tuner.plans` on the training tasks, with fewer orders of their samples. Imitation and selection share them."""
-    return Tuner(replay, replay.tasks("train", covered=True), episodes=_EPISODES // 3).plans(weights)
+    return Tuner(replay, replay.tasks("train", covered=True), episodes=_EPISODES // 2).plans(weights)

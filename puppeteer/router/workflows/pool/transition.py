@@ -48,17 +48,20 @@ def _aim_checkers(pool: Pool, estimates: Estimates, state: State) -> None:
 
     They are the latest draft, the least checked one with the leading answer, and the likeliest one with another.
     """
-    each, agrees = np.arange(len(state)), agreement(pool, state)
-    state.belief = compute_beliefs(pool, estimates, state, agrees)
+    each = np.arange(len(state))
     unchecked = np.isnan(state.verdict)
     open_ = unchecked & pool.checkable[state.agent] & (state.slot >= 0)[:, :, None]
+    latest = state.target[:, : len(pool.checkers)] = np.where(open_[each, state.draft], state.draft[:, None], -1)
+    if not len(estimates.belief):  # a fixed plan that is being tuned has no use for the rest
+        return
+    agrees = agreement(pool, state)
+    state.belief = compute_beliefs(pool, estimates, state, agrees)
     leading = agrees[each, state.belief.argmax(1)][:, :, None]
     fresh = unchecked.sum(2, dtype=np.float32) + np.arange(pool.steps, dtype=np.float32) / pool.steps
 
     def best(among: np.ndarray, merit: np.ndarray) -> np.ndarray:
         return np.where(among.any(1), np.where(among, merit[:, :, None], -np.inf).argmax(1), -1)
 
-    latest = np.where(open_[each, state.draft], state.draft[:, None], -1)
     state.target = np.hstack(
         [latest, best(open_ & leading, fresh), best(open_ & ~leading, state.belief + 1e-3 * fresh)]
     )
