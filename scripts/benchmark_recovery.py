@@ -84,7 +84,8 @@ class Models:
 def played(router: Router, env: Environment, weight: float, unit: float) -> Outcomes:
     """On the test tasks. `weight` is per `unit` of cost, since each router has a cost unit of its own."""
     replay, own = replay_for(router, env, read_recorded(env)), router.workflow.cost_unit / unit
-    outcomes = play_policy(replay, router.workflow, router.choose, replay.tasks("test", covered=True), weight * own)
+    choose = router.choose if router.network else None  # training may have picked a fixed policy
+    outcomes = play_policy(replay, router.workflow, choose, replay.tasks("test", covered=True), weight * own)
     outcomes.cost[:] *= own
     return outcomes
 

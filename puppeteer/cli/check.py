@@ -218,6 +218,9 @@ def _next(env: "Environment", estimate: "Estimate | None", judged: "Headroom | N
         yield f"  puppeteer check {argument}"
     elif judged and judged.verdict == "shows no useful":
         yield f"Next, change the pool and repeat the pilot: puppeteer record {argument} limit={PILOT_TASKS}"
+    elif judged and env.spec.outcomes:
+        yield f"Next: puppeteer train {argument}"
+        yield f"A larger sample trains a better router: puppeteer record {argument} limit=N"
     else:
         yield f"Next: puppeteer record {argument}"
     if any(terms.paid for terms in backend_terms(env).values()):

@@ -15,10 +15,9 @@ _ROUNDING = 1.001  # logs round their costs
 
 
 def usual_calls(calls: pl.DataFrame) -> dict[str, int]:
-    """By agent: the number of calls that nearly all of its tasks have."""
-    counts = calls.select("agent", pl.col("task_id").hash()).group_by("agent", "task_id").len()
-    usual = pl.col("len").sort(descending=True).get((_TASKS_WITH_SAMPLE * pl.len()).ceil().cast(pl.Int64) - 1)
-    return dict(counts.group_by("agent").agg(usual).rows())
+    """By agent: the number of calls that nearly all of its tasks have. Samples must count from 0, without gaps."""
+    tasks = calls.group_by("agent", "sample").len()
+    return dict(tasks.group_by("agent").agg((pl.col("len") >= _TASKS_WITH_SAMPLE * pl.col("len").max()).sum()).rows())
 
 
 def place() -> pl.Expr:
@@ -39,7 +38,8 @@ def within(calls: pl.DataFrame, most: Mapping[str, int]) -> pl.DataFrame:
 def covered_tasks(calls: pl.DataFrame, most: Mapping[str, int]) -> pl.Series:
     """The ids of the tasks that hold all of each agent's `most` calls, or the usual number if it reads others."""
     readers = calls.filter(pl.col("reads").list.len() > 0)["agent"].unique().to_list()
-    needed = dict(most) | usual_calls(calls.select("agent", "task_id").filter(pl.col("agent").is_in(readers)))
+    of_readers = calls.select("agent", "task_id", "sample").filter(pl.col("agent").is_in(readers))
+    needed = dict(most) | usual_calls(of_readers.with_columns(sample=place()))
     counts = calls.group_by("task_id", "agent").len()
     enough = counts.filter(pl.col("len") >= pl.col("agent").replace_strict(needed, return_dtype=pl.Int64))
     return enough.group_by("task_id").len().filter(pl.col("len") == len(most))["task_id"]

@@ -60,7 +60,8 @@ def follow_prices(router: Router, env: Environment, recorded: Recorded | None = 
     trained = dict(
         zip(router.agents, (router.workflow.estimates.mean_cost * router.workflow.cost_unit).tolist(), strict=True)
     )
-    costs = {name: _from_memory(env, name, router.prices.get(name, {}), trained[name]) for name in router.agents}
+    remembered = {} if env.spec.outcomes and recorded else router.prices  # replayed logs may hold their own costs
+    costs = {name: _from_memory(env, name, remembered.get(name, {}), trained[name]) for name in router.agents}
     if None in costs.values():
         measured = _from_recording(router, trained, _recorded_calls(env, recorded))
         costs = {name: measured.get(name) if cost is None else cost for name, cost in costs.items()}
@@ -97,7 +98,7 @@ def _price(env: Environment, agent: str) -> Price | None:
 
 def _from_memory(env: Environment, agent: str, remembered: Mapping[str, float], trained: float) -> float | None:
     """An agent's mean cost today, from the price that the router remembers."""
-    if not remembered or (price := _price(env, agent)) is None or env.spec.outcomes:  # logs may hold their own costs
+    if not remembered or (price := _price(env, agent)) is None:
         return None
     tokens = remembered.get("prompt_tokens", _USUAL_CALL[0]), remembered.get("completion_tokens", _USUAL_CALL[1])
     then = Price(**{name: value for name, value in remembered.items() if name in Price.model_fields}).of_tokens(*tokens)

@@ -33,12 +33,13 @@ def with_splits(table: Table) -> tuple[Table, int]:
     # Questions are grouped and joined by their hashes, as doing so by their texts would copy those.
     cells = cells.with_columns(pl.col("group").str.strip_chars(), asked=pl.col("question").hash())
     alike = cells.select("asked", "group", "split").with_row_index("at").group_by("asked", "group")
-    asked = alike.agg(pl.col("at").min(), least=pl.col("split").min(), most=pl.col("split").max()).sort("at")
-    asked = asked.with_columns(cells["question"].gather(asked["at"]))
+    asked = alike.agg(pl.col("at").min(), least=pl.col("split").min(), most=pl.col("split").max())
+    asked = asked.with_columns(cells["question"].gather(asked["at"])).sort("question", nulls_last=True)
     worded = in_slices(asked, lambda some: some.select(wording=wording(pl.col("question")).hash()))
     asked = asked.with_columns(*worded, first=task_groups(asked["question"], asked["group"]))
     # The first spelling in sorted order decides, so the order of the rows does not.
-    groups = asked.group_by("first").agg(pl.col("question", "least").min(), pl.col("most").max())
+    groups = asked.group_by("first").agg(pl.col("least").min(), pl.col("most").max())
+    groups = groups.with_columns(asked["question"].gather(groups["first"]))
     if len(groups) < _FEWEST_GROUPS and asked["group"].count() >= _MANY_TASKS:
         raise PuppeteerError(
             f"{table.place}: the column group joins all tasks into {len(groups)} groups, too few to split; it is for "

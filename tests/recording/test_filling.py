@@ -22,6 +22,8 @@ from puppeteer.recording.importing import import_calls
 from puppeteer.recording.judge_agreement import judge_agreement
 from puppeteer.recording.record import record
 from puppeteer.recording.replay import read_recorded
+from puppeteer.rollout.prices import follow_prices
+from puppeteer.router import Router
 from puppeteer.router.errors import PuppeteerError
 from scripts.loopback import Loopback
 from tests.live_envs import served
@@ -140,7 +142,8 @@ def escalated(tasks):
 
 def test_routed_tasks_count_only_once_they_are_drawn(tmp_path, server):
     explored = [call(n, agent, gold=2 * n) for n in range(1000, 1005) for agent in ("small", "large")]
-    assert len(read_recorded(logs(tmp_path, escalated(90) + explored)).tasks) == 5
+    imported = import_calls(pl.DataFrame(escalated(90) + explored, infer_schema_length=None), tmp_path, "number")
+    assert sum(imported.covered.values()) == len(read_recorded(load_environment(tmp_path)).tasks) == 5
     env = logs(tmp_path, explored, server.url, judge=None)
     assert fill(env, 5).calls_made == 0
     fill(env, 35)
@@ -210,6 +213,8 @@ def test_the_guide_goes_from_logs_without_labels_to_a_served_answer(tmp_path, se
     capsys.readouterr()
     assert main(["ask", "router=runs/mine", "env=mine", "question=What is 101 + 101?", "max_spend=1"]) == 0
     assert "202" in capsys.readouterr().out
+    Path("mine/env.yaml").write_text(edited.replace("{input: 0.1, output: 0.4}", "{input: 0.2, output: 0.8}"))
+    assert follow_prices(Router.load("runs/mine"), load_environment("mine")).factors == {"small": pytest.approx(2)}
     assert main(["export", "router=runs/mine", "env=mine", "out=shipped"]) == 0
     command = [sys.executable, "-m", "puppeteer", *serve, "port=0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as router:
@@ -220,3 +225,7 @@ def test_the_guide_goes_from_logs_without_labels_to_a_served_answer(tmp_path, se
         finally:
             router.terminate()
     assert answered.choices[0].message.content == "It is 200."
+    assert main(["import", "table=traffic", "out=mine"]) == 0
+    assert len(read_recorded(load_environment("mine")).tasks) == 80  # the router chose that task's calls
+    assert main(recording) == 0
+    assert read_recorded(load_environment("mine")).tasks["covered"].sum() == 81

@@ -46,18 +46,21 @@ class Imported:
 
 def agent_figures(calls: pl.DataFrame) -> pl.DataFrame:
     """An agent that reads others keeps all its calls, since each may be the only one that read its draft."""
-    reads = (pl.col("reads").list.len() > 0).any()
+    calls = calls.select(
+        "agent", "sample", "score", "verdict", pl.col("answer").is_null(), pl.col("reads").list.len() > 0
+    )
+    reads = pl.col("reads").any()
     usual = pl.col("agent").replace_strict(usual_calls(calls)).clip(upper_bound=MAX_CALLS)
     most = pl.when(reads.over("agent")).then(pl.col("sample").max().over("agent") + 1).otherwise(usual)
     return (
-        calls.select("agent", "sample", "score", "verdict", "reads", unanswered=pl.col("answer").is_null(), calls=most)
+        calls.with_columns(calls=most)
         .filter(pl.col("sample") < pl.col("calls"))
         .group_by("agent", maintain_order=True)
         .agg(
             tasks=(pl.col("sample") == 0).sum(),
             calls=pl.col("calls").first(),
             accuracy=pl.col("score").mean(),
-            unanswered=pl.col("unanswered").mean(),
+            unanswered=pl.col("answer").mean(),
             approved=pl.col("verdict").mean(),
             reads=reads,
         )
@@ -68,7 +71,8 @@ def coverage(calls: pl.DataFrame, agents: pl.DataFrame) -> tuple[dict[str, int],
     """By split, the tasks, and those of them that are fully covered."""
     most = dict(agents.select("agent", "calls").rows())
     tasks = calls.select("task_id", "split").unique()
-    held = replayable(calls.select("task_id", "agent", "sample", "reads", "score"), most)
+    chosen = pl.col("routed").all().over("task_id") if calls["routed"].any() else pl.lit(False)
+    held = replayable(calls.select("task_id", "agent", "sample", "reads", score=pl.when(~chosen).then("score")), most)
     covered = tasks.filter(pl.col("task_id").is_in(covered_tasks(held, most).implode()))
     every, full = ({split: int((part["split"] == split).sum()) for split in SPLITS} for part in (tasks, covered))
     return every, full
