@@ -85,7 +85,9 @@ def played(router: Router, env: Environment, weight: float, unit: float) -> Outc
     """On the test tasks. `weight` is per `unit` of cost, since each router has a cost unit of its own."""
     replay, own = replay_for(router, env, read_recorded(env)), router.workflow.cost_unit / unit
     choose = router.choose if router.network else None  # training may have picked a fixed policy
-    outcomes = play_policy(replay, router.workflow, choose, replay.tasks("test", covered=True), weight * own)
+    outcomes = play_policy(
+        replay, router.workflow, choose, replay.tasks("test", covered=True), router.checked_weight(weight * own)
+    )
     outcomes.cost[:] *= own
     return outcomes
 
@@ -118,7 +120,7 @@ def changed_calls(router: Router, env: Environment, weight: float) -> tuple[pl.D
 async def serve(
     router: Router, env: Environment, models: Models, questions: list[str], folder: Path, weight: float, explore: float
 ) -> None:
-    caps = {"max_spend": _CAP, "explore_spend": _CAP}
+    caps: dict[str, Any] = {"max_spend": _CAP, "explore_spend": _CAP}
     async with connect(router, env, record=folder, explore=explore, callables=models.functions(), **caps) as service:
 
         async def ask(question: str) -> None:
