@@ -13,7 +13,6 @@ from puppeteer import PuppeteerError, Router
 from puppeteer.evaluation.curves import measured
 from puppeteer.export import exploring, live
 from puppeteer.pool.environment import load_environment
-from puppeteer.recording.importers.files import LogFiles
 from puppeteer.recording.importing import import_table
 from puppeteer.recording.outcomes import read_outcomes
 from puppeteer.rollout.prices import Repriced
@@ -101,8 +100,7 @@ def test_traffic_is_imported_once_with_its_feedback_and_its_fair_sample(cascade,
     assert scored.rows() == [("Drawn?", "left", 0.5), ("Passed over?", "left", 1.0)]
     assert sorted(calls.group_by("question").len().rows()) == [("Drawn?", 6), ("Passed over?", 1), ("Unscored?", 1)]
     assert [read["agent"] for (read,) in calls.filter(agent="critic").sort("reads")["reads"]] == sorted(DIFFERING)
-    routed = LogFiles.at(kept).read(None, None).cells.filter(routed="true")
-    assert routed["question"].to_list() == ["Passed over?", "Unscored?"]
+    assert calls.filter("routed")["question"].to_list() == ["Passed over?", "Unscored?"]
     assert "already imported" in " ".join(import_table(kept, out).notes)
 
 
