@@ -171,14 +171,17 @@ def with_samples(table: Table) -> tuple[Table, list[str]]:
     """Number the calls of each task and agent from 0, in the order of `sample` and then of the rows."""
     table = numbers(table, "sample", False, "give a whole number, or leave it empty")
     # Without a sample number, equal rows may be two calls that gave one reply.
-    call = pl.struct("task_id", "agent", "sample", "response", "answer", "score", "reads", "verdict", "tool_calls")
+    texts = pl.col("response", "answer", "reads", "tool_calls").hash()  # comparing them whole would copy them
+    call = pl.struct("task_id", "agent", "sample", "score", "verdict", texts)
     cells = table.cells.with_columns(logged_sample="sample")
     if cells["call_id"].count():
         cells = cells.filter(pl.col("call_id").is_null() | pl.struct("task_id", "agent", "call_id").is_first_distinct())
     if cells["sample"].is_not_null().any():
         cells = cells.filter(pl.col("sample").is_null() | call.is_first_distinct())
     dropped = table.cells.height - cells.height
-    cells = cells.with_row_index("order").sort("sample", "order", nulls_last=True)
-    cells = cells.with_columns(sample=pl.int_range(pl.len(), dtype=pl.Int32).over("task_id", "agent")).sort("order")
+    cells = cells.with_row_index("order")
+    keys = cells.select("task_id", "agent", "sample", "order").sort("sample", "order", nulls_last=True)
+    keys = keys.with_columns(sample=pl.int_range(pl.len(), dtype=pl.Int32).over("task_id", "agent")).sort("order")
+    cells = cells.with_columns(keys["sample"])
     notes = [f"{dropped:,} rows repeat a call, with its id or sample number, and were left out."] if dropped else []
     return replace(table, cells=cells), notes
