@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-
-from pydantic import TypeAdapter
-from pydantic.fields import FieldInfo
+from typing import Literal, get_args, get_origin
 
 from puppeteer.cli.fields import fields_of, groups_of, help_of
 from puppeteer.cli.main import FLAGS, VERBS, command_of
@@ -18,60 +15,53 @@ _OPENING = """<!-- Written by `python -m scripts.settings_page`. Edit the settin
 
 A command is `puppeteer VERB key=value ...`. Questions, names and paths arrive as typed. Other values are in Hydra's
 grammar, such as `[0.01,0.1]` or `{name:value}`, and `null` unsets an optional one. A config group, such as
-`algorithm=reinforce`, changes several defaults at once. The keys of an environment are in [env.yaml](env-yaml.md).
+`algorithm=reinforce`, changes several defaults at once. Each setting is shown with its default, as in
+`puppeteer VERB --help`. The keys of an environment are in [env.yaml](env-yaml.md).
 """
-_KINDS = {"integer": "whole number", "number": "number", "string": "text", "boolean": "true or false"}
-_BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 
 
 def page() -> str:
-    flags = [(", ".join(f"`{name}`" for name in names), _sentence(purpose)) for names, purpose in FLAGS.items()]
-    return "\n".join([_OPENING, _table(("Flag", "Use"), flags), *(part for verb in VERBS for part in _section(verb))])
+    flags = [_item(", ".join(f"`{name}`" for name in names), _sentence(purpose)) for names, purpose in FLAGS.items()]
+    explained: set[tuple[str, str]] = set()
+    return "\n".join([_OPENING, "".join(flags), *(part for verb in VERBS for part in _section(verb, explained))])
 
 
-def _section(verb: str) -> Iterator[str]:
-    yield f"## {verb}\n\n{_sentence(VERBS[verb][1])}.\n"
-    choices = [
-        (
-            f"`{group}={choice.name}`" + " (default)" * (choice is listed[0]),
-            choice.about,
-            ", ".join(f"`{key}={written(value)}`" for key, value in choice.changes.items()),
-        )
-        for group, listed in groups_of(verb).items()
-        for choice in listed
-    ]
-    if choices:
-        yield _table(("Config group", "Use", "Sets"), choices)
-    rows = [
-        (f"`{key}`", "required" if one.is_required() else f"`{written(one.default)}`", _takes(one), help_of(one))
-        for key, one in fields_of(command_of(verb).Settings)
-    ]
-    yield _table(("Setting", "Default", "Takes", "Use"), rows)
+def _section(verb: str, explained: set[tuple[str, str]]) -> Iterator[str]:
+    """A setting that an earlier verb has `explained` in the same words is only named."""
+    yield f"## {verb}\n\n{_sentence(VERBS[verb][1])}\n"
+    if groups := groups_of(verb):
+        yield "The first choice of each config group is its default.\n"
+        yield "".join(_item(f"`{group}={one.name}`", one.about) for group, listed in groups.items() for one in listed)
+        yield "These settings go over the groups.\n"
+    items, repeated = [], []
+    for key, field in fields_of(command_of(verb).Settings):
+        if key.endswith(".kind"):  # its config group sets it
+            continue
+        name = f"`{key}` (required)" if field.is_required() else f"`{key}={written(field.default)}`"
+        if (key, text := help_of(field)) in explained:
+            repeated.append(name)
+        else:
+            explained.add((key, text))
+            items.append(_item(name, text + _choices(field.annotation)))
+    if items:
+        yield "".join(items)
+    if repeated:
+        yield f"It {'also ' * bool(items)}takes {', '.join(repeated)}, as explained above.\n"
 
 
-def _takes(field: FieldInfo) -> str:
-    return _in_words(TypeAdapter(field.rebuild_annotation()).json_schema())
+def _choices(annotation: object) -> str:
+    """The sentence that lists the values of a setting with only a few, even if it is optional or a list of them."""
+    if get_origin(annotation) is Literal:
+        return f" The choices are {', '.join(f'`{written(value)}`' for value in get_args(annotation))}."
+    return "".join(map(_choices, get_args(annotation)))
 
 
-def _in_words(schema: dict[str, Any]) -> str:
-    if "anyOf" in schema:
-        return " or ".join(_in_words(one) for one in schema["anyOf"] if one.get("type") != "null")
-    if "enum" in schema:
-        return ", ".join(f"`{written(value)}`" for value in schema["enum"])
-    if schema.get("type") == "array":
-        return f"list: {_in_words(schema['items'])}" if "items" in schema else "list"
-    bounds = ", ".join(f"{sign} {schema[key]}" for key, sign in _BOUNDS.items() if key in schema)
-    kind = "path" if schema.get("format") == "path" else _KINDS.get(schema.get("type", ""), "mapping")
-    return f"{kind} {bounds}".strip()
+def _item(name: str, text: str) -> str:
+    return f"- {name}: {text}\n"
 
 
 def _sentence(text: str) -> str:
-    return text[0].upper() + text[1:]
-
-
-def _table(header: tuple[str, ...], rows: list[Any]) -> str:
-    lines = [" | ".join(cell.replace("|", r"\|") for cell in row) for row in [header, ["---"] * len(header), *rows]]
-    return "".join(f"| {line} |\n" for line in lines)
+    return f"{text[0].upper()}{text[1:]}."
 
 
 if __name__ == "__main__":

@@ -158,13 +158,13 @@ def test_the_page_shows_what_a_pilot_prints(tmp_path, capsys, monkeypatch):
         right = {"small": n % 10 < 6, "large": n % 10 > 1, "old": n % 10 in (4, 5, 6)}[body["model"]]
         return "Let me see. " * (n % 40) + (rightly(body) if right else "Answer: -1")
 
-    page = (Path(__file__).parents[2] / "docs/check.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/from-live-models.md").read_text("utf-8")
     monkeypatch.chdir(tmp_path)
     with Loopback(reply) as server:
         prices = {"small": 0.5, "large": 10, "old": 30}
         models = {name: served(server.url, name=name, price={"output": price}) for name, price in prices.items()}
         write_env(Path("mine"), models, {name: {"model": name, "max_tokens": 300} for name in prices}, tasks=1000)
-        for command in re.search(r"```sh\n(.*?)```", page, re.S)[1].splitlines()[:3]:
+        for command in re.search(r"```sh\n(puppeteer check.*?)```", page, re.S)[1].splitlines():
             assert main(shlex.split(command, comments=True)[1:]) == 0
     said = capsys.readouterr().out
     assert server.requests == 300

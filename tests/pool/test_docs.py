@@ -17,7 +17,7 @@ from puppeteer.tools import spec as tools
 from scripts.loopback import Loopback
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = ("pools.md", "env-yaml.md", "scaling.md")
+PAGES = ("from-live-models.md", "env-yaml.md", "scaling.md")
 
 
 def blocks(page, language):
@@ -42,8 +42,8 @@ def test_a_yaml_example_is_valid(tmp_path, example):
 
 def test_the_example_with_a_function_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    starter_with(tmp_path / "mine", blocks("pools.md", "yaml")[-1])
-    exec(blocks("pools.md", "python")[0], names := {})
+    starter_with(tmp_path / "mine", blocks("from-live-models.md", "yaml")[-1])
+    exec(blocks("from-live-models.md", "python")[0], names := {})
     assert names["summary"].covered == 60
 
 
