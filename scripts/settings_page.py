@@ -42,18 +42,21 @@ def _section(verb: str, explained: set[tuple[str, str]]) -> Iterator[str]:
             repeated.append(name)
         else:
             explained.add((key, text))
-            items.append(_item(name, text + _choices(field.annotation)))
+            items.append(_item(name, text + _choices(field.annotation, text)))
     if items:
         yield "".join(items)
     if repeated:
         yield f"It {'also ' * bool(items)}takes {', '.join(repeated)}, as explained above.\n"
 
 
-def _choices(annotation: object) -> str:
-    """The sentence that lists the values of a setting with only a few, even if it is optional or a list of them."""
-    if get_origin(annotation) is Literal:
-        return f" The choices are {', '.join(f'`{written(value)}`' for value in get_args(annotation))}."
-    return "".join(map(_choices, get_args(annotation)))
+def _choices(annotation: object, text: str) -> str:
+    """A sentence that lists the values of a setting with only a few, unless its help `text` names them all."""
+    if get_origin(annotation) is not Literal:  # it may be optional, or a list
+        return "".join(_choices(part, text) for part in get_args(annotation))
+    values = [written(value) for value in get_args(annotation)]
+    if all(value in text for value in values):
+        return ""
+    return f" The choices are {', '.join(f'`{value}`' for value in values)}."
 
 
 def _item(name: str, text: str) -> str:
