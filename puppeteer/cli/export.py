@@ -13,8 +13,8 @@ class Settings(Section):
     """A new or empty folder, or an earlier export."""
     env: str | None = None
     """Its prices go on the card. A pool's export is also checked and measured on its recorded test tasks."""
-    baseline: Literal["cascade", "single", "vote"] | None = None
-    """In place of the learned policy, export the tuned cascade, best single agent or majority vote. It needs env."""
+    baseline: Literal["cascade", "threshold", "one-shot", "single", "vote"] | None = None
+    """In place of the learned policy, export this baseline of the evaluation, tuned as it is there. It needs env."""
 
 
 def run(settings: Settings) -> None:

@@ -29,7 +29,7 @@ from puppeteer.rollout.event_loop import EventLoop
 from puppeteer.rollout.gym.making import PILOT, open_source
 from puppeteer.rollout.live import router_for
 from puppeteer.rollout.pilot import Splits, open_collector, run_pilot
-from puppeteer.rollout.prepare import fit_replay, hash_questions, replay_for
+from puppeteer.rollout.prepare import hash_questions, replay_for, replay_for_baselines
 from puppeteer.rollout.prices import follow_prices
 from puppeteer.rollout.replay_collector import ReplayCollector
 from puppeteer.router import Router
@@ -169,11 +169,7 @@ def _with_replay(router: Router | None, env: Environment, settings: EvalSettings
     if repriced.router is not router:
         router, replay = repriced.router, replay_for(repriced.router, env, recorded, played)
     replay.readings.cost[:] *= [repriced.factors.get(agent, 1) for agent in router.agents]
-    try:
-        fitted = fit_replay(replay.pool, replay.recorded, replay.pool.cost_unit)
-    except PuppeteerError:  # there is nothing to fit on, so the baselines borrow the router's estimates
-        fitted = replay_for(router, env, recorded, ("train", "validation", "test"))
-    return router, ReplayTestbed(router, replay, settings.decline, fitted)
+    return router, ReplayTestbed(router, replay, settings.decline, replay_for_baselines(router, env, recorded))
 
 
 def _with_calls(

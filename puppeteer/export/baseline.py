@@ -12,20 +12,23 @@ from puppeteer.evaluation.settings import curve_weights
 from puppeteer.rollout.prepare import question_hashes
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Router
+from puppeteer.router.workflows.pool.cascade import Cascade
 
-Baseline = Literal["cascade", "single", "vote"]
+Baseline = Literal["cascade", "threshold", "one-shot", "single", "vote"]
 
 
 def baseline_router(router: Router, replay: Replay, baseline: Baseline = "cascade") -> Router:
-    """Tuned as in an evaluation, on the train and validation tasks. `router` lends its pool and cost estimates."""
+    """Tuned as in an evaluation, on the train and validation tasks. It takes the estimates of `replay`."""
     tuning = held_out(replay, router.trained_on)[0]
     tuner, weights = Tuner(replay, tuning), curve_weights(*router.weight_range)
-    if baseline == "cascade":
-        cascades = tuner.plans(weights)[0]
+    if baseline in ("cascade", "threshold"):
+        cascades = tuner.plans(weights)[baseline == "threshold"]
+    elif baseline == "one-shot":
+        cascades = [Cascade(())] * len(weights)
     else:
         cascades = list(map(tuner.best_single if baseline == "single" else tuner.majority_vote, weights))
     tuned = Router(
-        router.workflow.changed(
+        replay.workflow.changed(
             pool=replace(replay.pool, paths=1), cascades=tuple(zip(weights, cascades, strict=True))
         ),
         weight_range=router.weight_range,

@@ -23,7 +23,7 @@ from puppeteer.extras import needs
 from puppeteer.pool.environment import Environment
 from puppeteer.recording.replay import read_recorded
 from puppeteer.rollout.play import play_policy
-from puppeteer.rollout.prepare import replay_for
+from puppeteer.rollout.prepare import replay_for, replay_for_baselines
 from puppeteer.rollout.replay import Replay
 from puppeteer.router import Router
 from puppeteer.router.errors import PuppeteerError
@@ -62,9 +62,7 @@ def export(
     check_free(out)
     tested = Tested(0, [], [])
     if env and router.workflow.kind == "pool":
-        if baseline:  # a fixed rule has no use for an encoder
-            router = router.with_workflow(estimates=replace(router.workflow.estimates, heads=None))
-        replay = replay_for(router, env, read_recorded(env))
+        replay = (replay_for_baselines if baseline else replay_for)(router, env, read_recorded(env))
         router = baseline_router(router, replay, baseline) if baseline else router
         tested = on_test_tasks(router, replay)
     elif baseline:

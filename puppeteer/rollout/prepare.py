@@ -27,6 +27,7 @@ from puppeteer.router.policy import belief
 from puppeteer.router.prompt_costs import PromptPrice
 from puppeteer.router.workflows.pool.masks import legal
 from puppeteer.router.workflows.pool.pool import CONVERSATIONS, Inputs, Pool
+from puppeteer.tasks.task import SPLITS
 
 log = logging.getLogger(__name__)
 
@@ -150,6 +151,17 @@ def replay_for(router: Router, env: Environment, recorded: Recorded, played: Seq
         cached = replace(heads, encoder=partial(vectors_in_use, router.encoder))
         read_with(cached, recorded, replay.readings, replay.tasks(*played), replay.readings)
     return replay
+
+
+def replay_for_baselines(router: Router, env: Environment, recorded: Recorded) -> Replay:
+    """A router's pool with estimates fitted afresh, so that baselines are tuned on held-out readings."""
+    unread = replay_for(
+        router.with_workflow(estimates=replace(router.workflow.estimates, heads=None)), env, recorded, ()
+    )
+    try:
+        return fit_replay(unread.pool, unread.recorded, unread.pool.cost_unit)
+    except PuppeteerError:  # there is nothing to fit on, so the baselines borrow the router's estimates
+        return replay_for(router, env, recorded, SPLITS)
 
 
 def fit_replay(pool: Pool, recorded: Recorded, cost_unit: float | None = None, cut_offs: bool = True) -> Replay:
