@@ -11,6 +11,7 @@ from puppeteer.evaluation.evaluate import write_results
 from puppeteer.evaluation.trial import Incomparable
 from puppeteer.models.function import Function
 from puppeteer.pool.environment import Environment, load_environment
+from puppeteer.router.errors import PuppeteerError
 from puppeteer.training import run_folder
 from puppeteer.training.base import one_thread
 from puppeteer.training.pipeline import PipelineRun, check_pipeline
@@ -65,6 +66,10 @@ def check_run(settings: TrainSettings, env: Environment, out: Path) -> None:
     settings = run_folder.as_begun(settings, out)
     settings.eval.all_weights(settings.conditions.weight_range)
     kind = check_pipeline(settings, env)[0].workflow.kind if env.spec.pipeline else "pool"
+    if settings.live and env.spec.outcomes:
+        raise PuppeteerError(
+            f"{env.name} was imported from logs; add calls with `puppeteer record`, and leave out live=true"
+        )
     if settings.warm_start:
         warm_router(settings, kind)
     run_folder.check_claim(out, settings.identity())

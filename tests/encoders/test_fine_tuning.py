@@ -89,7 +89,7 @@ def test_the_lora_weights_get_the_gradient_of_the_ppo_loss(paths, plain, llama, 
             return model.loss(*model.tensors(moved))[0].item()
 
         assert size > 1e-3
-        assert (loss_after(0.003) - loss_after(-0.006)) / 0.006 == pytest.approx(size, rel=0.05)
+        assert (loss_after(0.0005) - loss_after(-0.001)) / 0.001 == pytest.approx(size, rel=0.05)
 
 
 @pytest.mark.slow

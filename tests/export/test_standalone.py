@@ -158,7 +158,7 @@ def test_the_tuned_cascade_replaces_an_earlier_export(exported, router, two_chea
     assert "until 2 agree" in (out / "CARD.md").read_text("utf-8")
 
 
-@pytest.mark.parametrize(("baseline", "calls"), [("single", 1), ("vote", 3)])
+@pytest.mark.parametrize(("baseline", "calls"), [("single", 1), ("vote", 3), ("one-shot", 1)])
 def test_the_other_baselines_become_routers(router, two_cheap, baseline, calls):
     assert len(standalone.baseline_router(router, two_cheap, baseline).run(QUESTION, functions()).steps) == calls
 

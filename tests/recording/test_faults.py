@@ -87,7 +87,8 @@ def test_a_lasting_fault_stops_at_once_with_its_cause(tmp_path, response, messag
     with Loopback(response) as server:
         results = with_caller(make_env(tmp_path, served(server.url)), lambda c: many(c, 5), concurrency=1)
     assert server.requests == 1
-    assert all(type(result) is PuppeteerError and message in str(result) for result in results)
+    assert all(isinstance(result, PuppeteerError) and message in str(result) for result in results)
+    assert not any(isinstance(result, Outage) for result in results)
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def test_a_recording_of_format_1_takes_the_address_that_it_is_first_used_with(tm
     with closing(sqlite3.connect(tmp_path / "recording.sqlite")) as db:
         for column in ("cache_write_tokens", "tool_calls", "seconds"):
             db.execute(f"ALTER TABLE calls DROP COLUMN {column}")
-        db.executescript("DROP TABLE origins; PRAGMA user_version = 1")
+        db.executescript("DROP TABLE origins; DROP TABLE drawn; PRAGMA user_version = 1")
     assert read_recorded(make_env(tmp_path, served(second.url))).tasks["covered"].all()
     assert calls_made(tmp_path, second.url) == 0
     with pytest.raises(PuppeteerError, match="another base_url"):

@@ -338,7 +338,7 @@ def test_tools_are_sent_a_reply_as_it_was_written():
     assert visible("print('価格：３円')") == "print('価格：３円')"
 
 
-@pytest.mark.parametrize("kind", [None, *(kind for kind in EXTRACTORS if kind != "code")])
+@pytest.mark.parametrize("kind", [None, *(kind for kind in EXTRACTORS if kind not in ("code", "tool_calls"))])
 def test_pandas_spelling_of_a_whole_number_is_the_same_answer(kind):
     assert [canonical(kind, answer) for answer in ("18.0", "-3.00", "0.0")] == ["18", "-3", "0"]
 

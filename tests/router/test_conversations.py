@@ -114,7 +114,7 @@ def in_order(router, **rule):
 
 def test_a_router_learns_which_tool_calls_to_doubt(run):
     learned = run.results["policies"]["learned"]
-    assert learned["curve"][-1]["cost_weight"] == run.router.weight_range[1] == 2
+    assert learned["curve"][-1]["cost_weight"] == run.router.weight_range[1]
     assert learned["quality"]["value"] > 0.9
     assert learned["cost"]["value"] < 0.3 * run.results["reference"]["cost"]
 

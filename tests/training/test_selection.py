@@ -37,6 +37,8 @@ def test_a_run_that_shipped_a_simpler_policy_can_still_be_started_from(two_cheap
     from puppeteer.router.workflows.pool.cascade import Cascade
     from puppeteer.training.pool import fit_pool
 
-    router = fit_pool(two_cheap, Training.checked({"algorithm": {"rounds": 2, "groups": 8}}, "test"), tmp_path)[0].router()
+    router = fit_pool(two_cheap, Training.checked({"algorithm": {"rounds": 2, "groups": 8}}, "test"), tmp_path)[
+        0
+    ].router()
     router.changed(network={}).with_workflow(cascades=((0.1, Cascade(())),)).save(tmp_path / "router")
     np.testing.assert_equal(warm_router(Training(warm_start=tmp_path)).network, router.network)

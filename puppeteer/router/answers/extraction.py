@@ -32,7 +32,8 @@ EXTRACTORS: dict[str, Callable[[str], str | None]] = {
     "text": free_text,
     "code": code,
     "json": json_answer,
-    "tool_calls": lambda reply: NO_TOOL,  # calls come beside the text, never in it
+    # Calls come beside the text, never in it. A reply that is all thought has not yet decided against one.
+    "tool_calls": lambda reply: None if reply.strip() and not visible(reply) else NO_TOOL,
 }
 
 
