@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
+import numpy as np
+
 from puppeteer.recording.runner import Scored
 from puppeteer.rollout.call_collector import CallCollector
 from puppeteer.router.workflows.pipeline.episode import PipelineEpisode
@@ -10,6 +12,7 @@ from puppeteer.router.workflows.pipeline.workflow import PipelineWorkflow
 
 Changes = tuple[tuple[str, Any], ...]  # to the settings, sorted
 _ACTION = "at "  # a change whose name starts with this sets the action of a kind of decision
+_PART = 50  # episodes, after each lot of which a move may be given up
 _ANCHORS = 3  # weights from which the search is run; every weight then picks among all that was tried
 
 
@@ -39,6 +42,7 @@ class RulesTuner:
         self.collector, self.style, self.workflow = collector, style, cast(PipelineWorkflow, collector.workflow)
         self._traces: dict[Changes, list[_Trace | None]] = {}
         self._means: dict[Changes, tuple[float, float]] = {}
+        self._given_up: set[tuple[Changes, float]] = set()
         self._try(())
 
     def means(self, changes: Changes = ()) -> tuple[float, float]:
@@ -71,7 +75,7 @@ class RulesTuner:
                     start = self._best(weight)
                     for move in self._untaken(start):
                         if move[0] == kind:
-                            self._try(self._merged(start, {_ACTION + kind: move[1]}), start, move)
+                            self._try(self._merged(start, {_ACTION + kind: move[1]}), start, move, weight)
         return list(map(self._best, weights))
 
     def _untaken(self, changes: Changes) -> list[tuple[str, str]]:
@@ -86,21 +90,29 @@ class RulesTuner:
             sorted((name, value) for name, value in merged.items() if value != self.workflow.settings.get(name))
         )
 
-    def _try(self, changes: Changes, start: Changes = (), move: tuple[str, str] | None = None) -> None:
-        """Where the changes are one `move` from `start`, only the episodes that it alters are played again."""
-        if changes in self._means:
+    def _try(
+        self, changes: Changes, start: Changes = (), move: tuple[str, str] | None = None, weight: float = 0
+    ) -> None:
+        """Where the changes are one `move` from `start`, only the episodes that it alters are played again.
+
+        A move is given up, at this weight, once a part of those episodes shows it to be worse.
+        """
+        if changes in self._means or (changes, weight) in self._given_up:
             return
-        tasks, traces = self.collector.validation, list(self._traces.get(start, ()))
-        replaced = bool(move) and any(name == _ACTION + move[0] for name, _ in start)  # type: ignore[index]
-        again = [
-            index
-            for index in range(len(tasks))
-            if move is None or replaced or (trace := traces[index]) is None or move in trace.others
-        ]
-        workflow, traces = with_changes(self.workflow, self.style, changes), traces or [None] * len(tasks)
-        played = self.collector.play(workflow, None, [tasks[index] for index in again])
-        for index, one in zip(again, played, strict=True):
-            traces[index] = one and _trace(one)
+        tasks, workflow = self.collector.validation, with_changes(self.workflow, self.style, changes)
+        before = self._traces.get(start) or [None] * len(tasks)
+        replaced = move is None or any(name == _ACTION + move[0] for name, _ in start)
+        again = [index for index, trace in enumerate(before) if replaced or trace is None or move in trace.others]
+        traces, gains, played = list(before), [], []
+        for part in np.array_split(again, -(-len(again) // _PART) if move and again else 1):
+            if len(gains) > 1 and np.mean(gains) + np.std(gains) / len(gains) ** 0.5 < 0:
+                self._given_up.add((changes, weight))
+                return
+            played = self.collector.play(workflow, None, [tasks[index] for index in part])
+            for index, one in zip(part.tolist(), played, strict=True):
+                traces[index] = one and _trace(one)
+                if (new := traces[index]) and (old := before[index]):
+                    gains.append(new.score - old.score - weight * (new.cost - old.cost) / workflow.cost_unit)
         if not (kept := [trace for trace in traces if trace]):
             self.collector.runner.finished(played)
         cost = sum(trace.cost for trace in kept) / workflow.cost_unit
