@@ -24,6 +24,8 @@ from scripts.studies.bench import (
     with_agents,
 )
 
+LITTLE_DATA = ((100, 3),)  # training tasks, and how many times they are drawn
+
 
 def quality(bench: Bench) -> Iterator[Row]:
     """Three seeds of the command, measured from the files that it writes."""
@@ -66,7 +68,7 @@ def little_data(bench: Bench) -> Iterator[Row]:
     """All policies get the same few tasks, and no validation tasks. The cost unit is the whole pool's."""
     for name in POOLS:
         whole = bench.replay(name)
-        for size, draws in ((100, 3), (300, 3)):
+        for size, draws in LITTLE_DATA:
             pairs = []
             for seed in range(draws):
                 splits = np.where(whole.recorded.tasks["split"] == "test", "test", "unused")
