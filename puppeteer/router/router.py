@@ -211,8 +211,8 @@ class Router(Generic[W]):
         weights, seen, spends = np.array((cut_offs and self.curve_with_cut_offs) or self.curve).T
         # A released router does not say how many tasks it was measured on; by default, they are a sixth of its own.
         tasks = self.curve_tasks or len(self.trained_on) / 6 or 100
-        # The quality on the new questions is uncertain too. They are taken to be at least twice as many.
-        variance = 1.5 * (seen * (1 - seen) + 1 / tasks) / tasks
+        # The quality on the new questions is uncertain too. They are taken to be at least as many.
+        variance = 2 * (seen * (1 - seen) + 1 / tasks) / tasks
         qualities = seen - NormalDist().inv_cdf(confidence) * np.sqrt(variance)
         measured, target = (spends, spend) if quality is None else (qualities, quality)
         # Both should fall as the weight rises; this evens out the noise that says otherwise.

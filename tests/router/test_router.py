@@ -126,11 +126,11 @@ def test_a_spend_or_a_quality_becomes_a_weight(router):
 
 
 def test_a_quality_is_promised_only_with_room_for_the_noise_of_validation(router):
-    """On 100 tasks, 0.8 has a variance of 1.5 × (0.16 + 0.01) / 100, and 1.2816 deviations less is 0.7353."""
+    """On 100 tasks, 0.8 has a variance of 2 × (0.16 + 0.01) / 100, and 1.2816 deviations less is 0.7253."""
     router = replace(router, curve=((0.01, 0.9, 8.0), (0.04, 0.8, 4.0), (0.16, 0.6, 1.0)), curve_tasks=100)
-    assert router.weight_for(quality=0.7353) == pytest.approx(0.04, rel=1e-3)
+    assert router.weight_for(quality=0.7253) == pytest.approx(0.04, rel=1e-3)
     assert replace(router, curve_tasks=10**9).weight_for(quality=0.8) == pytest.approx(0.04, rel=1e-3)
-    with pytest.raises(PuppeteerError, match=r"cannot promise a quality of 0\.86.*promises 0\.850"):
+    with pytest.raises(PuppeteerError, match=r"cannot promise a quality of 0\.86.*promises 0\.843"):
         router.weight_for(quality=0.86)
     with pytest.raises(PuppeteerError, match="confidence must be"):
         router.weight_for(quality=0.7, confidence=1)
