@@ -103,7 +103,7 @@ class RulesTuner:
         before = self._traces.get(start) or [None] * len(tasks)
         replaced = move is None or any(name == _ACTION + move[0] for name, _ in start)
         again = [index for index, trace in enumerate(before) if replaced or trace is None or move in trace.others]
-        traces, gains, played = list(before), [], []
+        traces, gains, played = list(before), list[float](), []
         for part in np.array_split(again, -(-len(again) // _PART) if move and again else 1):
             if len(gains) > 1 and np.mean(gains) + np.std(gains) / len(gains) ** 0.5 < 0:
                 self._given_up.add((changes, weight))
