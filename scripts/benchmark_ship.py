@@ -36,7 +36,7 @@ router, seconds = Router.load("."), []
 for case in json.load(sys.stdin):
     began = time.perf_counter()
     episode = router.start(case["question"], **case["conditions"])
-    for agent, _, said in [*case["replies"], (None, None, None)]:
+    for agent, *_, said in [*case["replies"], (None, None)]:
         asked = episode.next_agent()
         seconds.append(time.perf_counter() - began)
         if asked is None or asked != agent:

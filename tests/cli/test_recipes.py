@@ -21,7 +21,7 @@ def test_a_recipe_passes_check_and_a_pool_is_steered_to_live_training(tmp_path, 
     assert bool(re.search(r"in all +[\d,]+ steps, which cost [1-9]", shown)) == (recipe in POOLS)
 
 
-@pytest.mark.parametrize(("recipe", "count"), zip(PUBLISHED, [1319, 70, 20, 200, 100, 229], strict=True))
+@pytest.mark.parametrize(("recipe", "count"), list(zip(PUBLISHED, [1319, 70, 20, 200, 100, 229], strict=True)))
 def test_the_published_files_are_taken_as_they_are(tmp_path, shared, recipe, count):
     file = published_file(shared, recipe, tmp_path)
     assert len(checked_environment(write(tmp_path / "env", recipe, file)).tasks()) == count

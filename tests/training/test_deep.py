@@ -60,7 +60,7 @@ def test_the_router_and_a_baseline_find_chains_that_the_pilot_lacks(tmp_path):
     assert quality["learned"] > 0.9
     assert quality["deep cascade"] == 1
     assert "oracle" not in quality
-    assert run.router.weight_for(quality=0.7) > 0
+    assert run.router.weight_for(quality=0.7, confidence=0.5) > 0
     episodes = pl.read_ndjson(tmp_path / "run" / "episodes.jsonl", infer_schema_length=None)
     assert (episodes["calls"].list.len() == episodes["cost"]).all()
 
