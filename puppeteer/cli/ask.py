@@ -118,7 +118,7 @@ def _account(episode: "Episode", spent: float, simulated: bool) -> str:
     else:
         for number, step in enumerate(episode.steps, 1):
             verdict = "" if step.verdict is None else f", verdict {step.verdict:g}"
-            text = f"(cut off after {step.output_tokens} tokens)" if step.cut_off else step.text.strip()
+            text = f"(cut off after {step.output_tokens:.0f} tokens)" if step.cut_off else step.text.strip()
             lines += [f"{number}. {step.agent} (cost {step.cost:.3g}{verdict})", textwrap.indent(text, "   ")]
         lines.append("")
     paid = "in a simulation, with no language model" if simulated else f"of which {spent:.3g} was paid now"

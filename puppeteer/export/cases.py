@@ -103,7 +103,7 @@ def evaluated(
         elif not pool.extractor or name in pool.given_by or tokens == cap or extract(pool.extractor, text) != answer:
             said["answer"] = answer or ""
         if not np.isnan(tokens) and answer:
-            said["output_tokens"] = int(tokens)
+            said["output_tokens"] = float(tokens)  # an estimated count need not be whole
         return name, path, cap, said
 
     assert outcomes.caps is not None

@@ -30,7 +30,7 @@ class Step:
     answer: str | None
     cost: float  # in the prices' unit
     tokens: int = field(default=0, compare=False)  # of its prompts and replies; 0 if they were not counted
-    output_tokens: int | None = None  # of its reply, thoughts included, if they were counted
+    output_tokens: float | None = None  # of its reply, thoughts included, if they were counted
     verdict: float | None = None  # of a checker, from 0 for wrong to 1 for right, on the draft that it read
     cut_off: bool = False  # whether the reply ran out of tokens
     tool_calls: tuple[ToolCall, ...] = field(default=(), hash=False)  # of the question's tools, for the client to run
@@ -186,7 +186,7 @@ class Episode(ABC):
             )
         cost = self._estimate(call) if cost is None else amount("the cost", cost)
         seconds = None if seconds is None else amount("seconds", seconds)
-        tokens = None if output_tokens is None else round(amount("output_tokens", output_tokens))
+        tokens = None if output_tokens is None else amount("output_tokens", output_tokens)
         if call.max_tokens and tokens == call.max_tokens and not answer:
             return Step(call.agent, reply, None, cost, output_tokens=tokens, cut_off=True, seconds=seconds)
         verdict = self._verdict(call, reply) if verdict is None else share("the verdict", verdict)
