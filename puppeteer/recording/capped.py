@@ -46,5 +46,5 @@ def as_if_capped(step: Step, cap: int | None, price: Price) -> Step:
     if not cap or (over := (step.output_tokens or 0) - cap) <= 0:
         return step
     return replace(
-        cut_off(step), cost=step.cost - over * output_price(price), tokens=step.tokens - over, output_tokens=cap
+        cut_off(step), cost=step.cost - over * output_price(price), tokens=step.tokens - round(over), output_tokens=cap
     )
