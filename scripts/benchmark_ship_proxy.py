@@ -12,7 +12,7 @@ import openai
 from fastapi import FastAPI, Request, Response
 
 from puppeteer.models.remote import Client
-from puppeteer.serving.running import Server, listen, run_on_uvloop
+from puppeteer.serving.running import YOUNG_OBJECTS, Server, listen, run_on_uvloop
 from puppeteer.serving.settings import ServeSettings
 
 
@@ -32,6 +32,7 @@ async def proxy(upstream: str) -> None:
     app.add_route("/v1/chat/completions", forward, ["POST"])
     server = Server(app, settings, listen(settings))
     gc.freeze()  # as the server does
+    gc.set_threshold(YOUNG_OBJECTS)
     print(server.url, flush=True)
     await server.run_until_stopped()
 

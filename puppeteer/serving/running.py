@@ -24,6 +24,8 @@ with needs("serve", "the server"):
     from puppeteer.serving.deployment import Deployment, load
     from puppeteer.serving.metrics import Metrics
 
+YOUNG_OBJECTS = 10_000  # between collections; with the default of 700, requests in flight are walked over and over
+
 
 class Server(uvicorn.Server):
     """Its port is open already. `run_until_stopped` ends at a signal, or once `should_exit` is set."""
@@ -92,6 +94,7 @@ def serve(settings: ServeSettings, callables: Mapping[str, Function] | None = No
                 loop = asyncio.get_running_loop()
                 signal.signal(signal.SIGHUP, lambda *_: asyncio.run_coroutine_threadsafe(server.reload(), loop))
             gc.freeze()  # or each full collection would walk all the imported libraries, with every request waiting
+            gc.set_threshold(YOUNG_OBJECTS)
             print(f'Serving the model "{settings.names[0]}" at {server.url}', flush=True)
             await server.run_until_stopped()
 
