@@ -34,12 +34,17 @@ def load_function(named: str, folder: Path) -> Callable[[Task, str], float]:
 
     def checked(task: Task, answer: str) -> float:
         place = f"{named}, on the task {quoted(task.task_id)} and the answer {quoted(answer)},"
-        try:
-            score = function(question=task.question, answer=answer, gold=task.gold)
-        except Exception as error:
-            raise PuppeteerError(f"{place} raised {error!r}; have it return 0 for an answer it cannot use") from error
-        if not isinstance(score, Real | np.bool_) or not 0 <= float(score) <= 1:
-            raise PuppeteerError(f"{place} returned {quoted(repr(score))}; return a number from 0 to 1, or a bool")
-        return float(score)
+        return checked_score(function, place, question=task.question, answer=answer, gold=task.gold)
 
     return checked
+
+
+def checked_score(function: Callable[..., object], place: str, **arguments: object) -> float:
+    """Call a user's function for a number from 0 to 1. `place` names the function and its input in an error."""
+    try:
+        score = function(**arguments)
+    except Exception as error:
+        raise PuppeteerError(f"{place} raised {error!r}; have it return 0 for an answer it cannot use") from error
+    if not isinstance(score, Real | np.bool_) or not 0 <= float(score) <= 1:
+        raise PuppeteerError(f"{place} returned {quoted(repr(score))}; return a number from 0 to 1, or a bool")
+    return float(score)

@@ -10,12 +10,10 @@ import runpy
 import warnings
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from numbers import Real
 from pathlib import Path
 
-import numpy as np
-
 from puppeteer.graders.calls import SANDBOX
+from puppeteer.graders.function import checked_score
 from puppeteer.models.types import Reply, Request
 from puppeteer.router.answers.extraction import extract
 from puppeteer.router.errors import PuppeteerError
@@ -104,12 +102,6 @@ def load_verdict_function(folder: Path, named: str, place: str) -> VerdictFuncti
 
     def checked(question: str, answer: str) -> float:
         where = f"{place}: {named}, on the answer {quoted(answer)},"
-        try:
-            verdict = function(question=question, answer=answer)
-        except Exception as error:
-            raise PuppeteerError(f"{where} raised {error!r}; have it return 0 for an answer it cannot use") from error
-        if not isinstance(verdict, Real | np.bool_) or not 0 <= float(verdict) <= 1:
-            raise PuppeteerError(f"{where} returned {quoted(repr(verdict))}; return a number from 0 to 1, or a bool")
-        return float(verdict)
+        return checked_score(function, where, question=question, answer=answer)
 
     return checked
